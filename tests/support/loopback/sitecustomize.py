@@ -3,6 +3,8 @@
 It also stops the calendar of prices, since a cost rises when a version's standard support ends.
 """
 
+import atexit
+import gc
 import os
 import sys
 from contextlib import suppress
@@ -22,6 +24,9 @@ def _guard(event, arguments):
 
 
 sys.addaudithook(_guard)
+# These processes are short. Collecting the SDKs' classes, at exit too, is a third of their time.
+gc.set_threshold(1_000_000)
+atexit.register(gc.freeze)
 
 with suppress(ImportError):
     from accelfleet.catalog import prices
