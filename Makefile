@@ -70,5 +70,5 @@ WANTED = -q -c constraints.txt -e ".[dev]" --config-settings editable_mode=stric
 	touch $@
 
 .tools/judges/.installed: scripts/install_tools.py | .venv/.linked
-	"$(BIN)/python" scripts/install_tools.py judges
+	"$(BIN)/python" scripts/install_tools.py judges commands training
 	touch $@

@@ -21,3 +21,8 @@ def zones_of(instance_type: str) -> dict[str, list[str]]:
         if bits >> index & 1:
             found.setdefault(region, []).append(zone)
     return found
+
+
+def zones_in(region: str) -> list[str]:
+    """The ids of a region's zones. There are none for a region that the snapshot lacks."""
+    return [zone for zone, home in _snapshot()["zones"].items() if home == region]

@@ -1,5 +1,7 @@
 """What HyperPod, and the chart of it that accelfleet pins, can run."""
 
+from accelfleet.catalog.kubernetes import minor
+
 KUBERNETES_MINORS = range(30, 36)
 """From the SageMaker guide's "Getting started with Amazon EKS support in SageMaker HyperPod"."""
 
@@ -25,11 +27,6 @@ def has_health_agent(instance_type: str) -> bool:
 
 def _listed(instance_type: str, names: tuple[str, ...]) -> bool:
     return instance_type in names or instance_type.partition(".")[0] in names
-
-
-def minor(version: str) -> int:
-    """The minor number of a version: 35, of Kubernetes 1.35."""
-    return int(version.split(".")[1])
 
 
 def version_fault(version: str) -> str | None:

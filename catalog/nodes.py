@@ -16,6 +16,8 @@ EFA = "vpc.amazonaws.com/efa"
 HUGEPAGES = "hugepages-2Mi"
 DEVICES = {"gpu": "nvidia.com/gpu", "neuron": "aws.amazon.com/neuron", "tpu": "google.com/tpu"}
 GKE_MAX_PODS = 110
+_HYPERPOD_MAX_PODS = 49
+"""No type has more in the table of HyperPod's prerequisites for EKS."""
 
 _CPU_TIERS = [(1000, 0.06), (1000, 0.01), (2000, 0.005), (inf, 0.0025)]
 _GKE_MEMORY_TIERS = [(4096, 0.25), (4096, 0.2), (8192, 0.1), (114688, 0.06), (inf, 0.02)]
@@ -45,7 +47,7 @@ class NodeShape:
     max_pods: int | None
     """Kubelet's limit. None on Slurm."""
     units: int
-    """The devices that the node advertises or, without any, its vCPUs."""
+    """The devices that the node advertises or, without any, its vCPUs. On Slurm, its cores."""
     unit: str | None
     """What one device is called, such as `H100 GPU`."""
     resource: str | None
@@ -55,6 +57,8 @@ class NodeShape:
     efa: int = 0
     hugepages_mib: int = 0
     """What a job that uses EFA asks for."""
+    cpu_step: int = 1
+    """The millicores that a job's CPU comes in. Slurm hands out whole cores."""
 
     @property
     def free_cpu_millis(self) -> int:
@@ -97,7 +101,8 @@ def hyperpod_node(machine: Ec2Type, *, threads_per_core: int | None = None) -> N
     Its queues meter `neurondevice` rather than `neuron`, and have no entry for huge pages. A job
     that asks for what its queue lacks is never admitted, so classes here ask for neither.
     """
-    vcpus, max_pods = _vcpus(machine, threads_per_core), machine.ipv4_per_eni - 1
+    vcpus = _vcpus(machine, threads_per_core)
+    max_pods = min(machine.ipv4_per_eni - 1, _HYPERPOD_MAX_PODS)
     parts = [_kubelet(vcpus, 255 + 11 * max_pods), *_daemons(machine)]
     if machine.accelerator:
         parts.append(Deduction("Health monitoring agent", 500, 512, 1))
@@ -110,6 +115,10 @@ def hyperpod_node(machine: Ec2Type, *, threads_per_core: int | None = None) -> N
 def slurm_node(machine: Ec2Type, *, threads_per_core: int | None = None) -> NodeShape:
     daemons = Deduction("Slurm and system daemons", 0, 512)
     node = _ec2_node(machine, _vcpus(machine, threads_per_core), None, [daemons])
+    cores = machine.vcpus // machine.threads_per_core
+    node = replace(
+        node, cpu_step=1000 * node.vcpus // cores, units=node.units if node.resource else cores
+    )
     if machine.efa_cards:
         node = _with_efa(node, machine)
     # Slurm does not count Neuron devices, so two jobs on one node would open the same ones.

@@ -1,4 +1,4 @@
-"""List prices in US dollars, from a dated snapshot. What it lacks is None, and never a guess."""
+"""List prices in US dollars, from a dated snapshot. What it lacks is None."""
 
 import json
 from collections.abc import Callable, Iterator
@@ -11,6 +11,7 @@ SNAPSHOT = Path(__file__).with_name("prices.json")
 ON_DEMAND = "on-demand"
 STALE_AFTER_DAYS = 365
 GIB = "one GiB"
+OR = " or "
 _STORAGE = ("ebs", "hyperpod-disk", "disk", "fsx", "hyperpod-fsx")
 _MONTHLY = {
     **dict.fromkeys(_STORAGE, GIB),
@@ -58,6 +59,11 @@ class Item(NamedTuple):
         return name if self.mode == ON_DEMAND else f"{name} {self.mode}"
 
     @property
+    def choices(self) -> "list[Item]":
+        """Itself, or each machine where a pool has a choice of them."""
+        return [self._replace(name=name) for name in self.name.split(OR)]
+
+    @property
     def cloud(self) -> str:
         family = self.product.partition("-")[0]
         return "gcp" if family in ("gce", "gpu", "tpu", "disk", "gke", "cloud") else "aws"
@@ -67,6 +73,10 @@ class Price(NamedTuple):
     dollars: float
     source: str
     as_of: str
+    estimate: bool = False
+    """It is no list price, and `source` is the method that gave it."""
+    least: float | None = None
+    """For a choice of machines, the cheapest one's price. `dollars` is the dearest one's."""
 
 
 Prices = Callable[[Item], Price | None]
@@ -108,6 +118,13 @@ def lookup(item: Item) -> Price | None:
 
 def names(product: str, mode: str = ON_DEMAND) -> list[str]:
     return sorted({name for table in _tables(product, mode) for name in table["rows"]})
+
+
+def everything() -> Iterator[tuple[Item, Price]]:
+    for product, mode in sorted({(t["product"], t["mode"]) for t in _snapshot()["tables"]}):
+        for name in names(product, mode):
+            for region, price in by_region(product, name, mode).items():
+                yield Item(product, name, region, mode), price
 
 
 def _tables(product: str, mode: str) -> Iterator[Any]:

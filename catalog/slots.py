@@ -79,8 +79,7 @@ def cut(node: NodeShape, ladder: Mapping[str, int] = LADDER) -> Slots:
     """Divide what is free on a node into equal slots, and offer the ladder's rungs that fit."""
     cpu_millis = node.free_cpu_millis // node.units
     memory_mib = node.free_memory_mib // node.units
-    if node.max_pods is None:
-        cpu_millis -= cpu_millis % 1000
+    cpu_millis -= cpu_millis % node.cpu_step
     _refuse_too_small(node, cpu_millis, memory_mib)
     slot = Share(cpu_millis, memory_mib * MIB)
     rungs = _rungs(node, ladder)
@@ -129,10 +128,11 @@ def _class(node: NodeShape, slot: Share, name: str, size: int, order: int) -> Sl
     if node.resource:
         holds.insert(0, f"{size} x {node.unit}")
         requests[node.resource] = str(size)
-    if node.resource == DEVICES["gpu"]:
-        sbatch.insert(0, f"--gres=gpu:{size}")
+    # A whole node comes with its GPUs, also where slurm.conf does not count them.
     if size == node.units:
         sbatch.append("--exclusive")
+    elif node.resource == DEVICES["gpu"]:
+        sbatch.insert(0, f"--gres=gpu:{size}")
     # Only a pod with the whole node is sure to get the EFA devices that sit beside its GPUs.
     if size == node.units and node.efa:
         holds.append(f"{node.efa} EFA")

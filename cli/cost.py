@@ -10,19 +10,21 @@ from accelfleet.config.file.errors import printable
 
 if TYPE_CHECKING:
     from accelfleet.catalog.prices import Prices
-    from accelfleet.config.cost_outputs import CostOutputs, Dollars
+    from accelfleet.config.cost_outputs import CostLine, CostOutputs, Dollars, TeamCost
     from accelfleet.config.fleet import FleetSpec
+
+_MARK = "~"
 
 
 def print_cost(fleet: Path, live: bool, sandbox: bool, as_json: bool) -> None:
-    from accelfleet.catalog import prices
+    from accelfleet.catalog.estimates import price_of
     from accelfleet.config.file.loader import load
     from accelfleet.plan import cost as costs
     from accelfleet.plan.guard import budget, pricing
 
     loaded = load(fleet, scripts=False)
     spec, cap = loaded.fleet, loaded.fleet.budget.an_hour if loaded.fleet.budget else None
-    lookup, warnings = _live(spec, sandbox) if live else (prices.lookup, [])
+    lookup, warnings = _live(spec, sandbox) if live else (price_of, [])
     found = costs.estimate(spec, lookup)
     billed = costs.parsed(found.basis)
     first_up = budget.towards(spec, budget.Before([]), billed)
@@ -60,11 +62,11 @@ def _live(fleet: "FleetSpec", sandbox: bool) -> "tuple[Prices, list[str]]":
         return live_prices(Clouds(fleet.aws, fleet.gcp), items)
 
 
-def dollars(amount: "Dollars | None") -> str:
+def dollars(amount: "Dollars | None", estimate: bool = False) -> str:
     if amount is None:
         return "unpriced"
     least, most = f"${amount.min:,.2f}", f"${amount.max:,.2f}"
-    return most if least == most else f"{least} to {most}"
+    return _MARK * estimate + (most if least == most else f"{least} to {most}")
 
 
 def _budget_rows(cap: float, room: float | None) -> Iterator[tuple[str, str, str, str]]:
@@ -79,13 +81,17 @@ def _budget_rows(cap: float, room: float | None) -> Iterator[tuple[str, str, str
         yield label, money(abs(room)), money(abs(room) * HOURS_A_MONTH), ""
 
 
+def _pair(line: "CostLine | TeamCost") -> tuple[str, str]:
+    return dollars(line.hourly, line.estimate), dollars(line.monthly, line.estimate)
+
+
 def _bill(name: str, found: "CostOutputs", cap: float | None, room: float | None) -> Iterator[str]:
     requests = {f"tpu_requests/{key}": line for key, line in found.tpu_requests.items()}
     lines = {**found.pools, **requests, **dict(sorted(found.other.items()))}
     origins = {key: (line.source, line.as_of) for key, line in lines.items() if line.source}
     numbers = {origin: n for n, origin in enumerate(dict.fromkeys(origins.values()), 1)}
     rows = [
-        (key, dollars(line.hourly), dollars(line.monthly), f"[{numbers[origins[key]]}]")
+        (key, *_pair(line), f"[{numbers[origins[key]]}]")
         if line.hourly
         else (key, "unpriced", "unpriced", "")
         for key, line in lines.items()
@@ -97,13 +103,14 @@ def _bill(name: str, found: "CostOutputs", cap: float | None, room: float | None
     yield from columns(("What", "An hour", "A month", "Source"), rows)
     if found.teams:
         shares = [
-            (key, dollars(team.hourly), dollars(team.monthly), ", ".join(team.unpriced))
-            for key, team in found.teams.items()
+            (key, *_pair(team), ", ".join(team.unpriced)) for key, team in found.teams.items()
         ]
         yield from ("", *columns(("Team", "An hour", "A month", "Leaves out"), shares))
     yield ""
     for (source, day), number in numbers.items():
         yield f"[{number}] {source}" + (f", {day}" if day else "")
+    if found.estimated.max:
+        yield f"{_MARK} marks an estimate. These are {dollars(found.estimated)} an hour in all."
     if found.unpriced:
         yield "The totals leave out what is unpriced. Give a pool its `price`, or try --live."
 
@@ -120,8 +127,8 @@ def print_offers(name: str, as_json: bool) -> None:
         return
     rows = [
         (
-            "unpriced" if price is None else f"${price:,.2f}",
-            "-" if spot is None else f"${spot:,.2f}",
+            "unpriced" if price is None else f"{_MARK * offer.estimate}${price:,.2f}",
+            "-" if spot is None else f"{_MARK * offer.spot_estimate}${spot:,.2f}",
             f"{offer.cloud} {offer.service}",
             offer.machine,
             f"{offer.accelerators:g} {offer.accelerator}" if offer.accelerator else "-",
@@ -136,6 +143,8 @@ def print_offers(name: str, as_json: bool) -> None:
     header = ("On demand", "Spot", "Sold by", "Machine", "Holds", "As of", "Region", "Zones")
     print("\n".join(columns(header, rows)))
     print("\nPrices are for an hour of one accelerator with its share of the machine.")
+    if any(offer.estimate or offer.spot_estimate for offer in offers):
+        print(f"{_MARK} marks an estimate. For spot, that is the on-demand price, as a ceiling.")
     if not all(offer.accelerator for offer in offers):
         print("Where a machine has no accelerator, they are for the whole machine.")
     if any(offer.service == "hyperpod" for offer in offers):

@@ -45,6 +45,8 @@ TASKS = {
         "node": ["reboot fleet.yaml i-0123456789abcdef0"],
         "node replace": ["fleet.yaml i-0123456789abcdef0"],
         "node reboot": ["fleet.yaml i-0123456789abcdef0"],
+        "node report": ["fleet.yaml gke-main-b200-1a2b --fault xid"],
+        "node upgrade": ["fleet.yaml train/h100 --allow-loss train/h100"],
         "heal": ["fleet.yaml"],
         "refresh": ["fleet.yaml"],
     },

@@ -91,8 +91,9 @@ def job(
     variables with which PyTorch and JAX processes find each other. It submits nothing.
     """
     from accelfleet.config.file.loader import load
-    from accelfleet.jobs.job import notes, plan
+    from accelfleet.jobs.job import plan
     from accelfleet.jobs.manifest import as_yaml, manifests
+    from accelfleet.jobs.notes import notes
     from accelfleet.jobs.options import JobError, Wish
     from accelfleet.jobs.sbatch import sbatch_script
 

@@ -1,4 +1,4 @@
-"""`accelfleet nodes`, `node replace` and `node reboot`."""
+"""`accelfleet nodes`, and what `node` does to them."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -12,7 +12,7 @@ from accelfleet.cli.options import Fleet, Json, Sandbox, Stack, Yes
 if TYPE_CHECKING:
     from accelfleet.plan.nodes import Node
 
-app = typer.Typer(no_args_is_help=True, help="Replace or reboot one node.")
+app = typer.Typer(no_args_is_help=True, help="Replace, reboot, report or upgrade nodes.")
 
 Id = Annotated[
     str, typer.Argument(metavar="ID", help="A node's id from `nodes`, or a TPU slice's name.")
@@ -104,8 +104,60 @@ def reboot(
     _mend("reboot", fleet, node, stack, sandbox, yes, [], as_json)
 
 
+@app.command()
+def report(
+    fleet: Fleet,
+    node: Id,
+    fault: Annotated[
+        Literal["xid", "performance", "sdc"],
+        typer.Option(metavar="FAULT", help="xid, performance, or sdc for corrupted data."),
+    ],
+    stack: Stack = None,
+    sandbox: Sandbox = False,
+    yes: Yes = False,
+    allow_loss: Annotated[
+        list[str] | None, typer.Option(metavar="ID", help="Allow giving up this node.")
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Ask Google to repair the host of a reserved GPU node on GKE."""
+    _mend("report", fleet, node, stack, sandbox, yes, allow_loss or [], as_json, fault)
+
+
+@app.command()
+def upgrade(
+    fleet: Fleet,
+    pool: Annotated[str, typer.Argument(metavar="CLUSTER/POOL", help="A HyperPod pool.")],
+    stack: Stack = None,
+    sandbox: Sandbox = False,
+    allow_loss: Annotated[
+        list[str] | None,
+        typer.Option(metavar="CLUSTER/POOL", help="Allow stopping this pool's jobs."),
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Give a HyperPod pool the newest image and its cluster's Kubernetes."""
+    from accelfleet.cli.stack import opened
+
+    with opened(fleet, stack, sandbox) as target:
+        from accelfleet.deploy import LossRefused
+
+        try:
+            found = target.stack.upgrade_nodes(pool, allow_loss or [])
+        except LossRefused as refusal:
+            raise Failure(
+                f"{refusal} If you mean it, add --allow-loss {pool}", Status.LOSS
+            ) from None
+    if as_json:
+        print_json([node.model_dump(mode="json") for node in found])
+    else:
+        out.print(
+            f"The cloud is upgrading {pool}. `accelfleet status {target.arguments}` follows it."
+        )
+
+
 def _mend(
-    action: Literal["replace", "reboot"],
+    action: Literal["replace", "reboot", "report"],
     fleet: Path,
     id_: str,
     stack: str | None,
@@ -113,6 +165,7 @@ def _mend(
     yes: bool,
     consent: Sequence[str],
     as_json: bool,
+    fault: Literal["xid", "performance", "sdc"] = "xid",
 ) -> None:
     from accelfleet.cli.stack import opened
 
@@ -131,6 +184,8 @@ def _mend(
                 confirm(f"{action.title()} {whole}{shown.name}?")
             if action == "replace":
                 done = target.stack.replace_node(id_, consent)
+            elif action == "report":
+                done = target.stack.report_node(id_, fault, consent)
             else:
                 done = target.stack.reboot_node(id_)
         except LossRefused as refusal:
@@ -140,6 +195,6 @@ def _mend(
         print_json(done.model_dump(mode="json"))
     else:
         print(_listing(done.nodes))
-        doing = "replacing" if action == "replace" else "rebooting"
+        doing = {"replace": "replacing", "reboot": "rebooting", "report": "repairing"}[action]
         follow = f"accelfleet nodes {target.arguments} {done.nodes[0].pool}"
         out.print(f"\nThe cloud is {doing} {done.name}. `{follow}` shows its progress.")

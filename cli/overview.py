@@ -61,10 +61,11 @@ def print_next_steps(outputs: FleetOutputs, target: Opened) -> None:
     for name, cluster in outputs.clusters.items():
         if cluster.kubeconfig_command:
             steps[f"A kubeconfig for {name}{proviso}"] = cluster.kubeconfig_command
-        elif cluster.ssm_target_prefix:
-            steps[f"A shell on a node of {name}{proviso}"] = (
-                f"aws ssm start-session --target {cluster.ssm_target_prefix}POOL-INSTANCE_ID"
+        elif cluster.shell_command:
+            role = (
+                f", under a profile that assumes {cluster.shell_role}" if cluster.shell_role else ""
             )
+            steps[f"A shell on a node of {name}{role}{proviso}"] = cluster.shell_command
     out.print("\nNext:")
     for purpose, command in steps.items():
         out.print(f"  # {purpose}", style="dim")

@@ -20,6 +20,8 @@ def lines(plan: Plan) -> list[str]:
         said.append(f"While the old and the new are both held: {dollars(cost.peak)} an hour")
     if cost.retained:
         said.append(f"Of the new cost, {money(cost.retained)} an hour is for what is retained")
+    if cost.estimated:
+        said.append(f"Of the new cost, up to {money(cost.estimated)} an hour is estimated")
     if cost.unpriced:
         said.append(f"Left out, because no price is known: {listed(cost.unpriced)}")
     return said

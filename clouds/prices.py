@@ -5,9 +5,10 @@ import os
 import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
-from accelfleet.catalog import prices
+from accelfleet.catalog import estimates, prices
 from accelfleet.catalog.prices import Item, Price, Prices
 from accelfleet.clouds.aws import prices as aws_prices
 from accelfleet.clouds.clients import Clouds
@@ -31,7 +32,7 @@ def live_prices(clouds: Clouds, items: Iterable[Item]) -> tuple[Prices, list[str
     skus = None
     if own := clouds.gcp_settings:
         skus = gcp_prices.Skus(access_of(own))
-    for item in dict.fromkeys(items):
+    for item in dict.fromkeys(one for each in items for one in each.choices):
         if not (api := _api(clouds, skus, item)):
             continue
         (name, ask), key = api, _key(item)
@@ -54,7 +55,7 @@ def live_prices(clouds: Clouds, items: Iterable[Item]) -> tuple[Prices, list[str
     warnings = [f"The {api} failed: {why.rstrip('.')}. {instead}" for api, why in failures.items()]
     if lacking:
         warnings.append(f"No live price was found for {', '.join(lacking)}. {instead}")
-    return lambda item: found.get(item) or prices.lookup(item), warnings
+    return partial(estimates.price_of, listed=lambda i: found.get(i) or prices.lookup(i)), warnings
 
 
 def _api(
@@ -64,7 +65,7 @@ def _api(
     if item.cloud == "gcp":
         if skus and gcp_prices.covers(item):
             return "Cloud Billing Catalog API", lambda: skus.price(item)
-    elif (item.product, item.mode) == ("ec2", "spot") and aws_prices.is_one(item):
+    elif (item.product, item.mode) == ("ec2", "spot"):
         access = clouds.aws({"region": item.region})
         return "EC2 spot price API", lambda: aws_prices.spot(access, item)
     elif aws_prices.covers(item):

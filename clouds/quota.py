@@ -14,7 +14,8 @@ class Quota:
     family: tuple[str, str] | None = None
     """A dimension and its value, for a quota that holds for each value apart."""
     older_name: str | None = None
-    """What a Google region calls it, in a project that still has it there."""
+    """What a Google region calls it, in a project that still has it there. For the Cloud TPU API,
+    its id."""
     title: str
     """What a sentence calls it."""
     fix: str

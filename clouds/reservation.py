@@ -1,11 +1,12 @@
 """Capacity that was bought in advance, in the one form that both clouds give it."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from typing import Any, Literal
 
 State = Literal["active", "waiting", "over", "unread"]
+Condition = Literal["platform", "tenancy", "interruptible", "placement", "named", "local_ssds"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,6 +31,8 @@ class Reservation:
     """Each machine with its zone."""
     terms: str | None = None
     """On EC2, the key of `capacity` that it is used with."""
+    conditions: Mapping[Condition, Any] = field(default_factory=dict)
+    """What a node must be like to use it, beyond its machine and zone."""
     unread: str | None = None
     """Why it, or a part of it, could not be read."""
     needs: str = ""

@@ -20,6 +20,8 @@ class CostLine(_Figures):
     source: str | None = None
     as_of: str | None = None
     """The date of the oldest list price in it. Null for your own price."""
+    estimate: bool = False
+    """No list has its price. `source` is the method that gave it."""
 
 
 class TeamCost(_Figures):
@@ -29,11 +31,14 @@ class TeamCost(_Figures):
     monthly: Dollars | None = None
     unpriced: list[str] = []
     """The team's pools that these figures leave out."""
+    estimate: bool = False
 
 
 class CostOutputs(_Figures):
     hourly: Dollars
     monthly: Dollars
+    estimated: Dollars = Dollars(min=0, max=0)
+    """The part of `hourly` that rests on estimates."""
     pools: dict[str, CostLine] = {}
     """By `cluster/pool`. Their disks are in `other`."""
     tpu_requests: dict[str, CostLine] = {}

@@ -23,6 +23,7 @@ from accelfleet.config.name_clashes import name_problems
 from accelfleet.config.names import Named
 from accelfleet.config.outputs import PoolOutputs
 from accelfleet.config.slots import SlotPolicy
+from accelfleet.config.team_warnings import team_warnings
 from accelfleet.config.teams import Priorities, Sharing, TeamSpec, sharing_of, team_problems
 from accelfleet.config.tpu.checks import shared_id_problems
 from accelfleet.config.tpu.request import TpuRequestSpec
@@ -138,6 +139,13 @@ class FleetSpec(Spec):
         return "gcp" if isinstance(self.clusters[cluster], GkeSpec) else "aws"
 
     def warnings(self) -> Iterator[Problem]:
+        yield from self._identity_warnings()
+        if self.teams:
+            queues = {name: self.queues_of(name) for name in self.clusters}
+            clouds = {name: self.cloud_of(name) for name in self.clusters}
+            yield from team_warnings(self.teams, self.sharing, self.pools(), queues, clouds)
+
+    def _identity_warnings(self) -> Iterator[Problem]:
         stated = {name: team.identity for name, team in self.teams.items() if team.identity}
         used = {(t, self.cloud_of(c)) for c in self.clusters if stated for t in self.identified(c)}
         for name, identity in stated.items():

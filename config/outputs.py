@@ -44,6 +44,10 @@ class ClusterOutputs(Report):
     """The fleet's name for each priority, to Kubernetes' name."""
     ssm_target_prefix: str | None = None
     """On Slurm. Add `<pool>-<instance id>` to reach a node."""
+    shell_command: str | None = None
+    """On Slurm, the command that opens a shell, with `POOL-INSTANCE_ID` to fill in."""
+    shell_role: str | None = None
+    """The role to run that as. The command cannot assume one, so that takes a profile."""
     renamed_from: str | None = None
     """Its first name, if it has been renamed."""
 
@@ -58,6 +62,8 @@ class PoolOutputs(Report):
     slices: Bounds | None = None
     topology: str | None = None
     capacity: str
+    max_run_seconds: int | None = None
+    """On a `queued` pool, how long a job gets its nodes for."""
     node_selector: dict[str, str] = {}
     tolerations: list[dict[str, str]] = []
     slots: Slots | None = None

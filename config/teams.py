@@ -21,6 +21,8 @@ QUEUE_LABEL = "kueue.x-k8s.io/queue-name"
 PRIORITY_LABEL = "kueue.x-k8s.io/priority-class"
 FIT_ANNOTATION = "kueue.x-k8s.io/podset-unconstrained-topology"
 BUCKET_CLAIM = "jobs"
+BUCKET_OPTIONS = ("implicit-dirs", "file-mode=666", "dir-mode=777")
+"""The driver gives the files to root, so any user may write. IAM decides what the pod may do."""
 NCCL_HOST_PATHS = ("/home/kubernetes/bin/nvidia", "/home/kubernetes/bin/gib")
 """Where GKE's installer leaves its libraries. A team's pod may read these, and no other."""
 KUEUE_FLAVORS = 64
@@ -79,6 +81,9 @@ class TeamSpec(Renamable):
     """Let other teams use the quota while it is idle. False also turns borrowing off."""
     preempt: bool = True
     """Let a waiting job stop the team's own jobs of lower priority."""
+    strict_order: bool = False
+    """On EKS and GKE, start the team's jobs by priority and then by age, so that small ones cannot
+    keep a large one waiting. A job that waits then holds back the team's other pools too."""
     access: TeamAccess = TeamAccess.model_construct()
     """Who may work in the team's namespace."""
     trusted: bool = False
@@ -277,6 +282,11 @@ class Sharing(Spec):
 def capacity(pool: PoolOutputs) -> int:
     """The slots of a pool at its largest."""
     return pool.nodes.max * pool.slots.per_node if pool.slots else 0
+
+
+def kueue_memory_gib(pools: Pools) -> int:
+    """The limit of Kueue's controller: 2 GiB, and the 1.2 MiB for each node that xpk allows."""
+    return 2 + sum(pool.nodes.max for pool in pools.values()) * 12 // 10240
 
 
 def hosts_per_slice(pool: PoolOutputs) -> int:

@@ -8,8 +8,9 @@ from accelfleet import kinds
 from accelfleet.config.file.loader import Loaded
 from accelfleet.config.fleet import FleetSpec
 from accelfleet.config.outputs import Report
-from accelfleet.deploy import claims, recovery, registries, update
+from accelfleet.deploy import obstacles, recovery, registries, update, volumes
 from accelfleet.deploy.backups import Backup, backups_of
+from accelfleet.deploy.clusters import forgetting_the_gone
 from accelfleet.deploy.draft import clouds_of
 from accelfleet.deploy.engine import holding_lock, project
 from accelfleet.deploy.engine.events import Listener
@@ -74,7 +75,8 @@ def plan(stack: str, loaded: Loaded, state: State) -> Plan:
         loss if loss.name in unsaved else loss.model_copy(update={"consent": []})
         for loss in made.losses
     ]
-    notes = [*made.notes, *map(str, loaded.merge_warnings)]
+    notes = [*made.notes, *volumes.notes(state, {one.urn for one in state.resources})]
+    notes += map(str, loaded.merge_warnings)
     return made.model_copy(update={"losses": losses, "notes": notes})
 
 
@@ -123,7 +125,9 @@ def require_consent(made: Plan, allow_loss: Iterable[str]) -> None:
 
 def destroy(engine: Engine, fleet: FleetSpec, state: State) -> Destroyed:
     if state.records:
-        claims.require_unused(state, {one.urn for one in state.resources}, engine.emit)
+        obstacles.require_none(
+            state, {one.urn for one in state.resources}, clouds_of(fleet), engine.emit
+        )
         if (safer := _with_registries_kept(fleet, state)) != state:
             registries.mark(engine, state, clouds_of(fleet))
             recovery.save(engine, state, safer.records)
@@ -135,7 +139,8 @@ def destroy(engine: Engine, fleet: FleetSpec, state: State) -> Destroyed:
             with holding_lock.locked(engine):
                 update.cancel_waits(engine, fleet, waiting)
         run = partial(engine.stack.destroy, show_secrets=False)
-        engine.run("Destroying", run, Listener(engine.emit, narrate=True))
+        with forgetting_the_gone(engine, state, clouds_of(fleet)):
+            engine.run("Destroying", run, Listener(engine.emit, narrate=True))
     kept = [one for one in state.resources if _stays(one)]
     backups = list(backups_of(engine, fleet, state.holdings))
     told = {one.id for one in kept} | {one.id for one in backups}

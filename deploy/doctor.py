@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 from collections.abc import Iterator, Mapping
@@ -93,10 +94,17 @@ def _engine(engine: PulumiCommand, env: Mapping[str, str]) -> Check:
     return _found("engine", "ok", f"Version {version or 'unknown'}, at {program}")
 
 
-def plugins_of(fleet: FleetSpec) -> dict[str, str]:
-    """The provider plugins that a fleet loads, at the versions that their Python SDKs ask for."""
+def plugins_of(fleet: FleetSpec) -> list[tuple[str, str]]:
+    """The provider plugins that a fleet loads, at the versions that their Python SDKs ask for.
+
+    pulumi-eks makes a Kubernetes provider of its own, at the oldest version that it accepts.
+    """
     needed = sorted({name for one in kinds.needs(fleet) for name in one.plugins})
-    return {name: distribution(f"pulumi_{name}").version for name in needed}
+    found = [(name, distribution(f"pulumi_{name}").version) for name in needed]
+    for line in distribution("pulumi_eks").requires or [] if "eks" in needed else []:
+        if oldest := re.match(r"pulumi[-_]kubernetes.*>=([\d.]+)", line):
+            found.append(("kubernetes", oldest[1]))
+    return list(dict.fromkeys(found))
 
 
 def _plugins(fleet: FleetSpec, engine: PulumiCommand, env: dict[str, str]) -> Iterator[Check]:
@@ -109,7 +117,7 @@ def _plugins(fleet: FleetSpec, engine: PulumiCommand, env: dict[str, str]) -> It
         (each["name"], each.get("version")) for each in listed if each["kind"] == "resource"
     }
     offline = env.get("PULUMI_DISABLE_AUTOMATIC_PLUGIN_ACQUISITION", "").lower() in ("1", "true")
-    for name, version in plugins_of(fleet).items():
+    for name, version in plugins_of(fleet):
         about = partial(_found, f"{name} plugin")
         fix = f"Run `pulumi plugin install resource {name} {version}`."
         if name in tools.attached(env):

@@ -255,7 +255,10 @@ def _plan(
     forecasts = dict(zip((step.resource.urn for step in touched), found, strict=True))
     plan = plan_of_steps(engine.stack.name, steps, fleet, live, forecasts, counted, edited)
     if plan.losses:
-        _require_unprotected(given_up(*sides_of(steps, fleet, live, forecasts)), state, fleet)
+        before, after, seen = sides_of(steps, fleet, live, forecasts)
+        _require_unprotected(given_up(before, after, seen), state, fleet)
+        if causes := [cause for kind in kinds.KINDS for cause in kind.unmakeable(after)]:
+            raise BadRequest("\n".join(causes))
     return veiled(plan, engine.veil)
 
 

@@ -4,7 +4,6 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, field
-from typing import Literal
 
 from accelfleet import kinds
 from accelfleet.catalog.machine import nearest
@@ -20,7 +19,8 @@ from accelfleet.deploy.engine.events import Event, OnEvent
 from accelfleet.deploy.engine.state import State
 from accelfleet.deploy.errors import BadRequest, DeployError, LossRefused, MendFailed
 from accelfleet.kinds.holding import Holding
-from accelfleet.kinds.vm import Vm
+from accelfleet.kinds.vm import Mend, Vm
+from accelfleet.plan.cost import listed
 from accelfleet.plan.nodes import (
     UNKNOWN,
     Inside,
@@ -191,18 +191,22 @@ def _inside(nodes: Future[list[Json]], pods: Future[list[Json]] | None) -> Insid
 class Mending(Report):
     """What a replacement or a reboot reaches: one node, or a whole multi-host slice."""
 
-    action: Literal["replace", "reboot"]
+    action: Mend
     name: str
     """The node's id, or the slice's name."""
     nodes: list[Node]
     """As they were before."""
     notes: list[str] = []
-    """Why they cannot be drained first, if that is so."""
+    """Why they cannot be drained first, and what else might serve."""
+    no_spare: bool = False
+    """A host that is reported stays away until it has been repaired."""
 
     @property
     def is_loss(self) -> bool:
         """A node that works, or may, is given up for one that may not be in stock."""
-        return self.action == "replace" and any(node.healthy is not False for node in self.nodes)
+        if self.action == "report" and self.no_spare:
+            return True
+        return self.action != "reboot" and any(node.healthy is not False for node in self.nodes)
 
     def require(self, consent: Iterable[str]) -> None:
         own = {self.name} if self.nodes[0].slice else _names(self.nodes[0])
@@ -213,21 +217,32 @@ class Mending(Report):
                 count = len(self.nodes)
                 what = f"Slice {self.name} is replaced whole, with all {count} of its nodes"
             cause = f"{what}, and the cloud may have no other machine to give."
+            if self.action == "report" and self.no_spare:
+                cause = f"Node {self.name} has no spare, and its repair takes 3 to 14 days."
             raise LossRefused([self.name], cause)
 
 
-def reach(
-    found: Census, action: Literal["replace", "reboot"], id_: str
-) -> tuple[Mending, list[Vm]]:
+def reach(found: Census, action: Mend, id_: str) -> tuple[Mending, list[Vm]]:
     vm, _ = found.named(id_)[0]
-    if sentence := vm.cannot.get(action):
+    if sentence := vm.cannot.get("replace" if action == "report" else action):
         raise BadRequest(sentence)
+    if action == "report" and action not in vm.labels:
+        raise BadRequest(
+            "Only a reserved A3 or A4 host on GKE can be reported. Use `node replace`."
+        )
+    notes = found.undrained([vm.holding]) if action == "replace" else []
+    if action == "replace" and "report" in vm.labels:
+        notes.append(
+            "A full reservation may put the new machine on the same host. If the host is at "
+            "fault, use `node report` instead."
+        )
     pairs = sorted(found.named(vm.slice or id_), key=lambda pair: pair[0].id)
     mending = Mending(
         action=action,
         name=vm.slice or vm.id,
         nodes=[node for _, node in pairs],
-        notes=found.undrained([vm.holding]) if action == "replace" else [],
+        notes=notes,
+        no_spare=vm.no_spare,
     )
     return mending, [vm for vm, _ in pairs]
 
@@ -235,20 +250,27 @@ def reach(
 def mend(
     clouds: Clouds,
     state: State,
-    action: Literal["replace", "reboot"],
+    action: Mend,
     id_: str,
     consent: Iterable[str] = (),
     emit: OnEvent = lambda _: None,
+    value: str = "true",
 ) -> Mending:
-    """Replace or reboot a node.
+    """Replace, reboot or report a node. `value` is for the label that asks for that, if one does.
 
-    Neither action changes a size or a setting, so the stack's lock is not needed.
+    No action changes a size or a setting, so the stack's lock is not needed.
     """
     found = census(clouds, state)
     mending, vms = reach(found, action, id_)
     mending.require(consent)
     for note in mending.notes:
         emit(Event("warning", note))
+    if (label := vms[0].labels.get(action)) and (targets := found.targets(vms)):
+        for one in targets:
+            one.api.patch("v1", "nodes", one.name, {"metadata": {"labels": {label: value}}})
+        return mending
+    if action == "report":
+        raise DeployError(f"{id_} is reported through Kubernetes, where it could not be found.")
     with drained(found.targets(vms) if action == "replace" else [], emit) as drain:
         failures = kinds.mend(clouds, action, vms)
         done = [vm.id for vm in vms if vm.id not in failures]
@@ -259,3 +281,30 @@ def mend(
     if failures:
         raise MendFailed(action, failures, done)
     return mending
+
+
+def upgradable(state: State, pool: str) -> Holding:
+    for one in state.holdings:
+        if one.name == pool and one.sort.role == "pool":
+            if not kinds.of(one).upgrade:
+                raise BadRequest(
+                    f"{pool} is upgraded by its `version` in the fleet file, and `up`."
+                )
+            return one
+    known = [one.name for one in state.holdings if one.sort.role == "pool"]
+    raise BadRequest(f"The stack has no pool {pool!r}. {nearest(pool, known)}")
+
+
+def upgrade(clouds: Clouds, state: State, pool: str, consent: Iterable[str]) -> list[Node]:
+    """Begin to give a pool its cloud's newest image, and return its nodes as they were."""
+    held, found = upgradable(state, pool), census(clouds, state, {pool}).nodes
+    if found and pool not in consent:
+        jobs = sorted({job for node in found for job in node.jobs or ()})
+        stopped = f"stops {listed(jobs)}" if jobs else "stops any job on them"
+        raise LossRefused(
+            [pool], f"This replaces the root volumes of {pool}'s nodes, and {stopped}."
+        )
+    send = kinds.of(held).upgrade
+    assert send
+    send(clouds, held)
+    return found

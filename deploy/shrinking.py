@@ -58,7 +58,8 @@ def _parts(clouds: Clouds, made: Draft, everywhere: bool = False) -> tuple[list[
     found = census(clouds, made.state, None if everywhere else {s.holding.name for s in shrinks})
     parts = []
     for one in shrinks:
-        own = [(v, n) for v, n in found.found if v.holding.key == one.holding.key and not v.leaving]
+        held = [(vm, node) for vm, node in found.found if not (vm.leaving or vm.unfilled)]
+        own = [(vm, node) for vm, node in held if vm.holding.key == one.holding.key]
         for zone, size in even[one.holding.key].items():
             there = [(vm, node) for vm, node in own if f"/zones/{zone}/" in vm.group]
             target = live[one.holding.key].by_zone[zone]

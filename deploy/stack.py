@@ -14,8 +14,8 @@ from accelfleet.config.file.loader import Loaded, load
 from accelfleet.config.fleet import FleetSpec
 from accelfleet.config.hidden import Veil
 from accelfleet.config.outputs import FleetOutputs
-from accelfleet.deploy import destroying, draft, healing, nodes, recovery, shrinking
-from accelfleet.deploy.clusters import kubernetes_of
+from accelfleet.deploy import destroying, draft, healing, nodes, recovery, shrinking, stopping
+from accelfleet.deploy.clusters import forgetting_the_gone, kubernetes_of
 from accelfleet.deploy.destroying import Destroyed
 from accelfleet.deploy.engine import holding_lock, project, reading_only, temporary
 from accelfleet.deploy.engine.events import Event, Listener, OnEvent, veiled
@@ -31,6 +31,7 @@ from accelfleet.dynamic_providers import permit
 from accelfleet.jobs.queues.usage import Queues
 from accelfleet.jobs.queues.why import Answer
 from accelfleet.kinds.common import name_of
+from accelfleet.kinds.vm import Mend
 from accelfleet.plan.nodes import Node
 from accelfleet.plan.plan import Change, Plan
 from accelfleet.plan.status.attention import WITHIN
@@ -122,7 +123,7 @@ class FleetStack:
         with explained(self.name):
             binding = self._scratch / "plan.json"
             made = draft.draft(self._engine, self._loaded, binding, replace, refresh)
-            self._draft = shrinking.with_removals(made, remove_nodes)
+            self._draft = stopping.with_what_ends(shrinking.with_removals(made, remove_nodes))
         return self._draft.plan
 
     def apply(self, plan: Plan, allow_loss: Iterable[str] = ()) -> FleetOutputs:
@@ -163,7 +164,8 @@ class FleetStack:
         listener = Listener(self._engine.emit, narrate=False)
         with explained(self.name):
             refresh = partial(self._engine.stack.refresh, show_secrets=False)
-            self._engine.run("Reading the cloud", refresh, listener)
+            with forgetting_the_gone(self._engine, self._state(), draft.clouds_of(self.fleet)):
+                self._engine.run("Reading the cloud", refresh, listener)
         return [
             Change(op=step.op.value, type=step.type, name=name_of(step.urn), urn=step.urn, keys=[])
             for step in listener.results
@@ -190,7 +192,7 @@ class FleetStack:
             self._engine.emit(Event("warning", note))
         return found.nodes
 
-    def plan_mend(self, action: Literal["replace", "reboot"], id_: str) -> Mending:
+    def plan_mend(self, action: Mend, id_: str) -> Mending:
         """The nodes that `replace_node` or `reboot_node` would reach. This changes nothing."""
         with explained(self.name):
             found = nodes.census(draft.clouds_of(self.fleet), self._state())
@@ -207,13 +209,22 @@ class FleetStack:
         """Restart a node, or its whole multi-host slice. Raises MendFailed."""
         return self._mend("reboot", id_, ())
 
-    def _mend(
-        self, action: Literal["replace", "reboot"], id_: str, consent: Iterable[str]
+    def report_node(
+        self, id_: str, fault: Literal["xid", "performance", "sdc"], allow_loss: Iterable[str] = ()
     ) -> Mending:
+        """Have GKE drain a reserved GPU node and report its host. It raises as `replace_node`."""
+        return self._mend("report", id_, allow_loss, fault.upper())
+
+    def upgrade_nodes(self, pool: str, allow_loss: Iterable[str] = ()) -> list[Node]:
+        """Give a HyperPod pool the newest image. Raises LossRefused unless that is allowed."""
+        with explained(self.name):
+            return nodes.upgrade(draft.clouds_of(self.fleet), self._state(), pool, allow_loss)
+
+    def _mend(self, action: Mend, id_: str, consent: Iterable[str], value: str = "true") -> Mending:
         with explained(self.name):
             state = self._state()
             return nodes.mend(
-                draft.clouds_of(self.fleet), state, action, id_, consent, emit=self._engine.emit
+                draft.clouds_of(self.fleet), state, action, id_, consent, self._engine.emit, value
             )
 
     def queue(self, team: str | None = None) -> Queues:

@@ -3,7 +3,7 @@
 from functools import partial
 
 from accelfleet.config.outputs import FleetOutputs
-from accelfleet.deploy import claims, recovery, shrinking, swapping, update
+from accelfleet.deploy import obstacles, recovery, shrinking, swapping, update
 from accelfleet.deploy.backups import told_of_backups
 from accelfleet.deploy.draft import Draft, clouds_of, recheck, redraft
 from accelfleet.deploy.engine import project
@@ -22,7 +22,7 @@ def up(engine: Engine, made: Draft) -> FleetOutputs:
     """
     fleet = made.loaded.fleet
     going = {step.resource.urn for step in made.steps if step.op in ("delete", "replace")}
-    claims.require_unused(made.state, going, engine.emit)
+    obstacles.require_none(made.state, going, clouds_of(fleet), engine.emit)
     ending = [held for resource, held in made.state.held if resource.urn in going]
     # These edit the stack's state and settings, and no cloud.
     for prepare in (_recover, _read_drift_and_name_the_file, _spare_doomed_objects):

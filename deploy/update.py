@@ -26,6 +26,7 @@ from accelfleet.kinds.holding import Holding
 from accelfleet.plan import swaps
 from accelfleet.plan.order import Stage
 from accelfleet.plan.stages import without_old_dependencies
+from accelfleet.plan.unfinished import unfinished
 
 
 def run(
@@ -76,7 +77,7 @@ def run(
             raise StalePlan(
                 f"Pulumi tried a step that was not planned ({error})", "the rest of"
             ) from None
-        causes = _causes(engine, made.loaded.fleet, str(error))
+        causes = [*_causes(engine, made.loaded.fleet, str(error)), *_left(made, listener)]
         raise _in_a_swap(DeployError("\n".join([str(error), *causes])), stage, engine) from None
     finally:
         if swap:
@@ -131,4 +132,15 @@ def _causes(engine: Engine, fleet: FleetSpec, report: str) -> list[str]:
                 )
             elif seen.failed:
                 lines.append(f"{label} is {seen.status}{cause} The next `up` replaces it.")
+            if seen.sold_out:
+                lines += kinds.of(one).elsewhere(clouds_of(fleet), one)
     return lines
+
+
+def _left(made: Draft, listener: Listener) -> list[str]:
+    """The edits of the file that a failed update has, or may have, left out."""
+    done = {step.urn for step in listener.results}
+    names = [edit.text for edit in unfinished(made.plan.edits, made.steps, done)]
+    return (
+        [f"These edits are not applied yet, or not in full: {'; '.join(names)}."] if names else []
+    )

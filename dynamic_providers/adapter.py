@@ -1,7 +1,7 @@
 """What the driver needs from a service. An adapter never waits, and observing never mutates."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -113,6 +113,10 @@ class Adapter(ABC):
     @abstractmethod
     def judge(self, live: Observed) -> None:
         """Return if the object works as requested. Raise Busy if it may yet, else CloudError."""
+
+    def judge_parts(self, live: Observed, parts: Collection[str]) -> None:
+        """The same, where what depends on the object needs only these parts of it."""
+        self.judge(live)
 
     def forbidden(self) -> list[str]:
         """The refusals that a preview can already give."""

@@ -5,7 +5,7 @@ whatever exists is in state. `await_ready` gives the verdict afterwards, on ever
 """
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import ClassVar
@@ -144,8 +144,13 @@ class Provider(dynamic.ResourceProvider):
             return {**adapter.record, **(adapter.remember(live) if live else {})}
 
 
-def await_ready(adapter: Adapter, id_: str, report: Report) -> tuple[Observed, list[str]]:
-    """The object once it works as requested, and any warnings about it."""
+def await_ready(
+    adapter: Adapter, id_: str, report: Report, parts: Collection[str] = ()
+) -> tuple[Observed, list[str]]:
+    """The object once it works as requested, and any warnings about it.
+
+    With `parts`, it is enough that those work.
+    """
 
     def look() -> Observed:
         live = _existing(adapter, id_)
@@ -153,7 +158,10 @@ def await_ready(adapter: Adapter, id_: str, report: Report) -> tuple[Observed, l
             raise CloudError(f"{error} The next `up` tries again.")
         if live.deleting:
             raise CloudError(f"it is {live}. The next `up` makes a new one.")
-        adapter.judge(live)
+        if parts:
+            adapter.judge_parts(live, parts)
+        else:
+            adapter.judge(live)
         return live
 
     operation = "update" if adapter.record.get("updated") else "create"
@@ -172,7 +180,7 @@ def await_ready(adapter: Adapter, id_: str, report: Report) -> tuple[Observed, l
                 f"{late}. It is in the stack's state: `up` waits again, `destroy` removes it, "
                 f"and timeouts.{operation} allows more time."
             ) from None
-        return live, adapter.confirm(live)
+        return live, [] if parts else adapter.confirm(live)
 
 
 def why_spent(adapter: Adapter, live: Observed | None) -> str | None:

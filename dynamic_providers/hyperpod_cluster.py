@@ -29,6 +29,10 @@ from accelfleet.kinds.hyperpod.live import PATIENCE, WORKED, nodes_of, require_n
 
 _PLACE = ("VpcConfig", "Orchestrator.Eks")
 _IN_FLIGHT = ("Creating", "Updating", "SystemUpdating", "RollingBack", "Deleting")
+_KEEPS_TRYING = (
+    "AWS keeps trying for up to 14 days, and bills each node that comes. The next `up` checks "
+    "again. To stop it, give the pool `nodes: 0`."
+)
 
 
 class HyperPodClusterAdapter(SageMakerAdapter):
@@ -248,6 +252,16 @@ class HyperPodClusterAdapter(SageMakerAdapter):
                 f"the new nodes are in service, so {', '.join(cuts)} can be shrunk or removed"
             )
 
+    def judge_parts(self, live: Observed, parts: Collection[str]) -> None:
+        """Only groups that are provisioned continuously, and are in no swap, stand alone."""
+        plan = self.plan(live)
+        rest = [name for name in plan.have if name not in parts]
+        apart = not (plan.added or swap.cuts(plan) or live.status == "Failed")
+        if not (apart and _continuous(live)):
+            self.judge(live)
+            return
+        self._judge(live, plan.without(rest))
+
     def _judge(self, live: Observed, plan: Update) -> None:
         if live.status == "Failed":
             raise CloudError(
@@ -290,7 +304,8 @@ class HyperPodClusterAdapter(SageMakerAdapter):
             name = max(short, key=lambda name: bool(causes[name]))
             text = f"group {name} lacks its minimum of nodes; nodes: {counts}"
             if cause := causes[name] if _continuous(live) else live.message:
-                raise CloudError(f"{text} ({cause}). The next `up` checks again.")
+                trying = _KEEPS_TRYING if _continuous(live) else "The next `up` checks again."
+                raise CloudError(f"{text} ({cause}). {trying}")
             raise Busy(text)
         autoscaled = self.options.get("autoscaled_groups", ())
         for name, group in groups.items() if _continuous(live) else ():
@@ -376,7 +391,7 @@ class HyperPodCluster(GatedResource, module="accelfleet", name="HyperPodCluster"
     """`request` is CreateCluster's. The id is the cluster's ARN.
 
     `protect_groups` refuses to remove or shrink a group. The live size of `autoscaled_groups`
-    belongs to their autoscaler.
+    belongs to their autoscaler. With `essential_groups`, `gate` waits for those alone.
     """
 
     def __init__(
@@ -388,6 +403,7 @@ class HyperPodCluster(GatedResource, module="accelfleet", name="HyperPodCluster"
         lifecycle: Lifecycle | None = None,
         protect_groups: bool = False,
         autoscaled_groups: Collection[str] = (),
+        essential_groups: Collection[str] = (),
         opts: pulumi.ResourceOptions | None = None,
     ) -> None:
         super().__init__(
@@ -397,6 +413,7 @@ class HyperPodCluster(GatedResource, module="accelfleet", name="HyperPodCluster"
             access,
             lifecycle,
             opts,
+            essential_groups,
             protect_groups=protect_groups,
             autoscaled_groups=sorted(autoscaled_groups),
         )

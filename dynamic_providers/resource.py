@@ -2,7 +2,7 @@
 
 import asyncio
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from concurrent.futures import Future
 from contextvars import copy_context
 from dataclasses import asdict, fields
@@ -34,6 +34,9 @@ class GatedResource(dynamic.Resource):
     """The id, for other resources' inputs. Known in previews whenever `id` is."""
     gate: Output[pulumi.Resource]
     """The resource itself, for `depends_on`."""
+    dependents: list[pulumi.Resource]
+    """Where some parts are `essential`, the two outputs above wait only for those. `ready` then
+    waits for these resources before it judges the rest, since a failure ends the whole program."""
 
     def __init_subclass__(cls, module: str = "", name: str = "Resource") -> None:
         super().__init_subclass__(module, name)
@@ -47,9 +50,10 @@ class GatedResource(dynamic.Resource):
         access: AwsAccess | GcpAccess,
         lifecycle: Lifecycle | None,
         opts: pulumi.ResourceOptions | None,
+        essential: Collection[str] = (),
         **options: Any,
     ) -> None:
-        lifecycle = lifecycle or Lifecycle()
+        lifecycle, self.dependents = lifecycle or Lifecycle(), []
         # Each field of the request is an input of its own, so that the engine knows which of
         # them depend on what: an unknown role must not make the cluster's network look new.
         inputs = {
@@ -70,12 +74,19 @@ class GatedResource(dynamic.Resource):
             passed: Output[Any] = self.urn
         else:
             state = Output.all(**{key: getattr(self, key) for key in (*inputs, "observed")})
-            self.ready = Output.all(self.id, self.urn, state).apply(
-                lambda known: self._wait(provider, *known)
-            )
-            passed = Output.unsecret(self.ready.apply(lambda _: None, run_with_unknowns=True))
+            known = Output.all(self.id, self.urn, state)
+            usable = self.ready = known.apply(lambda args: self._wait(provider, essential, *args))
+            if essential:
+                done: Output[Any] = usable.apply(lambda _: self._registered())
+                self.ready = Output.all(known, done).apply(
+                    lambda both: self._wait(provider, (), *both[0])
+                )
+            passed = Output.unsecret(usable.apply(lambda _: None, run_with_unknowns=True))
         self.ready_id = passed.apply(lambda _: self.id)
         self.gate = passed.apply(lambda _: self)
+
+    def _registered(self) -> Output[list[Any]]:
+        return Output.all(*(one.urn for one in self.dependents))
 
     def _applicant(self, name: str, opts: pulumi.ResourceOptions | None) -> Json:
         """Who asks. A provider is told no URN or organization, and `check` takes them out again."""
@@ -89,7 +100,9 @@ class GatedResource(dynamic.Resource):
             "urn": urn.future(),
         }
 
-    async def _wait(self, provider: Provider, id_: str, urn: str, state: Json) -> Any:
+    async def _wait(
+        self, provider: Provider, parts: Collection[str], id_: str, urn: str, state: Json
+    ) -> Any:
         if state["observed"] is None:
             return UNKNOWN  # No provider ran: the resource was mocked, or left out by `--target`.
         end_with_engine()
@@ -104,7 +117,7 @@ class GatedResource(dynamic.Resource):
                 # A later stage of this `up` repairs it, so it must not fail this one.
                 found = await _in_thread(lambda: adapter.observe(id_))
                 return found.description if found else UNKNOWN
-            live, warnings = await _in_thread(lambda: await_ready(adapter, id_, report))
+            live, warnings = await _in_thread(lambda: await_ready(adapter, id_, report, parts))
         except CloudError as error:
             raise pulumi.RunError(str(error).replace("<urn>", urn)) from None
         for warning in warnings:

@@ -19,6 +19,9 @@ def import_file(path: str | Path, region: str | None = None) -> Imported:
     """Turn an eksctl file or a HyperPod CreateCluster file into a fleet. Raises `FleetError`."""
     wanted = "an eksctl file or a CreateCluster file, or else hyperpod:NAME or tpu:PROJECT/ZONE"
     source = Source.parse(read_bytes(Path(path), wanted), str(path))
+    groups = source.root.value if isinstance(source.root.value, list) else ()
+    if any(at(one, "InstanceGroupName") for one in groups):
+        source = hyperpod.around(source)
     return finish(source, _converter_of(source)(source, region))
 
 
@@ -39,9 +42,4 @@ def _converter_of(source: Source) -> Converter:
     )
     if "name" in data and {"clusters", "tpu_requests", "extends"} & set(data):
         message = "This is a fleet file already. Check it with `accelfleet validate`."
-    if any(at(item.value, "InstanceGroupName") for item in source.root.children()):
-        message = (
-            "This is a list of instance groups, with no cluster. Write it as in "
-            '{"ClusterName": "NAME", "InstanceGroups": [...], "VpcConfig": {...}}.'
-        )
     raise FleetError([source.fault((), message)])

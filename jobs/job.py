@@ -1,6 +1,7 @@
 """From a wish to a job that can run. One that would wait for ever is refused instead."""
 
 import secrets
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from accelfleet import kinds
@@ -45,7 +46,10 @@ class Job:
     restarts: int
     image: str = ""
     partition: str | None = None
-    """On Slurm, where the fields below do not apply."""
+    """On Slurm, where the fields below `partners` do not apply."""
+    partners: Sequence[str] = ()
+    """The other pools of its partition, on which it may land too."""
+    gpu_driver: str | None = None
     namespace: str | None = None
     service_account: str | None = None
     labels: dict[str, str] = field(default_factory=dict)
@@ -117,7 +121,13 @@ def _on_slurm(job: Job, host: Hosting) -> Job:
             "--service-account. The job inherits the variables of the shell that runs sbatch."
         )
     job_volumes.check_on_slurm(wish, host)
-    return replace(job, partition=host.partition)
+    for other, machine in host.partners.items():
+        if machine != job.pool.machine:
+            raise JobError(
+                f"{wish.pool} shares the partition {host.partition!r} with {other!r}, so Slurm "
+                f"could run this job on {machine}. Give each of them its own `partition`."
+            )
+    return replace(job, partition=host.partition, partners=list(host.partners))
 
 
 def _queued(job: Job, sharing: Sharing, kind: str, pools: Pools, pool: str) -> Job:
@@ -159,65 +169,20 @@ def _on_kubernetes(job: Job, host: Hosting) -> Job:
         elif fabric in ("tcpx", "tcpxo") and job.pods > 1:
             unused = fabric.upper()
     restarts = _MULTISLICE_RESTARTS if job.slices > 1 and wish.restarts is None else job.restarts
+    # Only a JobSet can restart a lost pod's peers, which fail without it, and not count that.
+    together = job.pods > 1 and (restarts or job.pool.capacity == "spot")
+    on_gpus = job.pool.accelerator and job.pool.accelerator.type == "gpu"
     return replace(
         job,
+        gpu_driver=host.gpu_driver if on_gpus else None,
         image=wish.image or _IMAGE,
         restarts=restarts,
         volumes=job_volumes.volumes(wish, host, ours),
-        jobset=bool(job.slices or (restarts and job.pods > 1 and host.jobset)),
+        jobset=bool(job.slices or (together and host.jobset)),
         host_network=host_network,
         nics=nics,
         unused_fabric=unused,
     )
-
-
-def notes(job: Job) -> list[str]:
-    """What the user should know about this job before it runs."""
-    found = []
-    if job.restarts and job.pods > 1 and not (job.jobset or job.partition):
-        found.append(
-            "This cluster has no JobSet, so a failed pod is restarted alone, and the others only "
-            "when they fail too. On EKS and GKE, `jobset: true` restarts them all at once."
-        )
-    if job.host_network:
-        found.append(
-            "The pods use the host's network, so they act as the node's account, which cannot use "
-            "the jobs bucket. Add --no-host-network if they need it."
-        )
-    elif job.slices > 1:
-        found += _between_slices(job)
-    if job.unused_fabric:
-        found.append(
-            "These H100s reach each other's nodes over the ordinary network, which is much slower "
-            f"than GPUDirect-{job.unused_fabric}. For that, add Google's NCCL plugin and sidecar."
-            + (" The sidecar needs `trusted: true` on the team." if job.confined else "")
-        )
-    if NCCL_PLUGIN[0] in job.volumes:
-        found.append(
-            "For RDMA, run your command in a shell, after "
-            "`source /usr/local/gib/scripts/set_nccl_env.sh`."
-        )
-    return found
-
-
-def _between_slices(job: Job) -> list[str]:
-    """What staying off the host's network costs, and how to get that back."""
-    if job.nics:
-        return [
-            "The pods stay off the host's network, and claim the node's other interfaces. To use "
-            "them between slices, add --megascale_grpc_interface_prefixes=eth1,eth2,lo to "
-            "LIBTPU_INIT_ARGS."
-        ]
-    if not job.wish.host_network:
-        return []
-    own_identity = job.service_account or job.wish.mounts
-    why = "they would lose the team's identity" if own_identity else "the node's credentials are"
-    note = f"The pods stay off the host's network, where {why}. That is slower between slices."
-    if job.pool.accelerator and job.pool.accelerator.name in ("v6e", "tpu7x"):
-        note += " With `extra_networks: true` on the pool, they get interfaces of their own."
-    if not own_identity:
-        note += " `trusted: true` on the team puts them on the host's network."
-    return [note]
 
 
 def _pods(wish: Wish, pool: PoolOutputs) -> int:

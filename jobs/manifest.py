@@ -10,7 +10,7 @@ import yaml
 from accelfleet.config.data import Json
 from accelfleet.jobs import rendezvous
 from accelfleet.jobs.job import Job, Nics
-from accelfleet.jobs.volumes import NCCL_PLUGIN
+from accelfleet.jobs.volumes import Volume
 
 _POD_INDEX = "metadata.annotations['batch.kubernetes.io/job-completion-index']"
 _SLICE_INDEX = "metadata.labels['jobset.sigs.k8s.io/job-index']"
@@ -132,6 +132,7 @@ def _template(job: Job, first_host: str) -> Json:
         "nodeSelector": job.pool.node_selector,
         "tolerations": job.pool.tolerations,
         "resourceClaims": claims,
+        "initContainers": [_opener(job, one) for one in job.volumes if one.roots_own],
         "containers": [_container(job, first_host)],
         "volumes": [{"name": volume.name, **volume.source} for volume in job.volumes],
     }
@@ -162,11 +163,28 @@ def _container(job: Job, first_host: str) -> Json:
     return {key: value for key, value in container.items() if value}
 
 
+def _opener(job: Job, volume: Volume) -> Json:
+    """A step that lets any user write to the top of a new file system, as to /tmp.
+
+    It leaves alone one whose owner or mode somebody has set.
+    """
+    script = '[ "$(stat -c %u:%a /top)" != 0:755 ] || chmod 1777 /top || true'
+    size = {"cpu": "10m", "memory": "64Mi"}  # With limits, so that the pod stays Guaranteed.
+    return {
+        "name": f"open-{volume.name}",
+        "image": job.image,
+        "command": ["sh", "-c", script],
+        "securityContext": {"runAsUser": 0},
+        "resources": {"requests": size, "limits": dict(size)},
+        "volumeMounts": [{"name": volume.name, "mountPath": "/top"}],
+    }
+
+
 def _environment(job: Job, first_host: str) -> dict[str, Json]:
     """The user's variables outrank ours."""
     values = rendezvous.variables(job, first_host)
-    if NCCL_PLUGIN[0] in job.volumes:
-        values["LD_LIBRARY_PATH"] = "/usr/local/nvidia/lib64"
+    if job.gpu_driver:
+        values["LD_LIBRARY_PATH"] = job.gpu_driver
     fields = dict.fromkeys(rendezvous.ranks(job), _POD_INDEX)
     if job.slices > 1:
         fields["MEGASCALE_SLICE_ID"] = _SLICE_INDEX

@@ -15,10 +15,13 @@ def sbatch_script(job: Job) -> str:
         f"--nodes={job.pods}",
         "--ntasks-per-node=1",
         *(job.slot_class.sbatch or []),
-        *(["--requeue"] if job.restarts else []),
+        # A job that loses a node starts again, and keeps the log of its first try.
+        "--requeue",
+        "--open-mode=append",
     ]
     lines = ["#!/bin/bash", *(f"#SBATCH {flag}" for flag in flags), "", *_exports(job), ""]
-    run = f"srun {shlex.join(_task(job))}"
+    lines += [*_task(job), ""]
+    run = "srun --export=ALL /bin/bash -c accelfleet_task"
     if job.restarts:
         lines += [f"for _ in {{0..{job.restarts}}}; do", f"  {run} && exit", "done"]
     else:
@@ -31,21 +34,37 @@ def _exports(job: Job) -> list[str]:
         # One failed task ends them all. Some releases of srun do not inherit --cpus-per-task.
         "SLURM_KILL_BAD_EXIT": "1",
         "SRUN_CPUS_PER_TASK": "${SLURM_CPUS_PER_TASK}",
+        # NCCL could otherwise choose the link-local interface of HyperPod's agent.
+        "NCCL_SOCKET_IFNAME": "${NCCL_SOCKET_IFNAME:-^docker,lo,veth}",
         **rendezvous.variables(job, _FIRST_HOST),
     }
-    values = {name: f'"{value}"' for name, value in ours.items()}
-    values |= {name: shlex.quote(value) for name, value in job.wish.variables().items()}
     find = ['first_host=$(scontrol show hostnames "$SLURM_JOB_NODELIST" | head -n 1)']
-    return [*(find if job.pods > 1 else []), *(f"export {k}={v}" for k, v in values.items())]
+    # A step gets the GPUs of a whole node only if it asks, and may ask only where they are counted.
+    claim = ['[ -z "$SLURM_GPUS_ON_NODE" ] || export SLURM_GRES="gpu:$SLURM_GPUS_ON_NODE"']
+    return [
+        *(find if job.pods > 1 else []),
+        *(claim if job.pool.accelerator else []),
+        *(f'export {name}="{value}"' for name, value in ours.items()),
+    ]
 
 
 def _task(job: Job) -> list[str]:
-    """The command of each task.
+    """What each task runs, as a function.
 
-    Only the task knows its node's index. The command reaches its shell as arguments.
+    Only the task knows its node's index. And so neither this shell nor srun reads the user's
+    variables or command as its own.
     """
-    ranks = [name for name in rendezvous.ranks(job) if name not in job.wish.variables()]
-    if not ranks:
-        return job.command
-    assignments = " ".join(f"{name}=$SLURM_NODEID" for name in ranks)
-    return ["/bin/bash", "-c", f'export {assignments}; exec "$@"', "task", *job.command]
+    values = dict.fromkeys(rendezvous.ranks(job), '"$SLURM_NODEID"')
+    values |= {name: _quoted(value) for name, value in job.wish.variables().items()}
+    return [
+        "accelfleet_task() {",
+        *(f"  export {name}={value}" for name, value in values.items()),
+        f"  exec -- {' '.join(map(_quoted, job.command))}",
+        "}",
+        "export -f accelfleet_task",
+    ]
+
+
+def _quoted(text: str) -> str:
+    """Quote text for bash. sbatch refuses a script that has a Windows line ending in it."""
+    return "$'\\r'".join(map(shlex.quote, text.split("\r")))

@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 
 from accelfleet.config.data import Json
-from accelfleet.config.teams import BUCKET_CLAIM, NCCL_HOST_PATHS
+from accelfleet.config.teams import BUCKET_CLAIM, BUCKET_OPTIONS, NCCL_HOST_PATHS
 from accelfleet.jobs.options import JobError, Wish
 from accelfleet.kinds.hosting import Hosting
 
@@ -20,6 +20,8 @@ class Volume:
     """As a pod's `volumes` takes it."""
     bucket: bool = False
     read_only: bool = False
+    roots_own: bool = False
+    """When it is new, only root can write to it."""
 
 
 # The runtime's 64 MiB of shared memory is too little for NCCL and for data loaders.
@@ -43,6 +45,7 @@ def volumes(wish: Wish, host: Hosting, ours: list[Volume]) -> list[Volume]:
             tuple(path for path in paths if paths[path] == name),
             _bucket(name, wish, host) if host.buckets else _lustre(name, host),
             bucket=bool(host.buckets),
+            roots_own=not host.buckets,
         )
         for index, name in enumerate(dict.fromkeys(paths.values()))
     ]
@@ -73,7 +76,7 @@ def _bucket(name: str, wish: Wish, host: Hosting) -> Json:
     named = host.buckets or {}
     if re.fullmatch(r"gs://[a-z0-9][a-z0-9._-]{1,220}[a-z0-9]", name) or named.get(name):
         bucket = named.get(name) or name.removeprefix("gs://")
-        attributes = {"bucketName": bucket, "mountOptions": "implicit-dirs"}
+        attributes = {"bucketName": bucket, "mountOptions": ",".join(BUCKET_OPTIONS)}
         return {"csi": {"driver": "gcsfuse.csi.storage.gke.io", "volumeAttributes": attributes}}
     if name not in named:
         raise JobError(f"This cluster has no {name!r} to mount. Use jobs, or gs://BUCKET.")

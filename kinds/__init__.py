@@ -32,7 +32,7 @@ UNCLASSIFIED = Sort("unclassified", "resource", "part", "", [], UNKNOWN)
 HARMLESS_TYPES = """
     pulumi:providers:*
     pulumi-python:dynamic/accelfleet:Ledger pulumi-python:dynamic/accelfleet:SchedulerPolicy
-    aws:iam/* aws:autoscaling/tag:Tag aws:s3/bucket*
+    aws:iam/* aws:autoscaling/schedule:Schedule aws:autoscaling/tag:Tag aws:s3/bucket*
     aws:ec2/eip:* aws:ec2/internetGateway:* aws:ec2/natGateway:* aws:ec2/placementGroup:*
     aws:ec2/route* aws:ec2/securityGroup* aws:ec2/subnet:* aws:ec2/vpc* aws:vpc/securityGroup*
     aws:eks/access* aws:eks/podIdentityAssociation:*
@@ -43,7 +43,7 @@ HARMLESS_TYPES = """
     kubernetes:core/v1:ConfigMap* kubernetes:apps/v1:* kubernetes:resource.k8s.io/*
     kubernetes:admissionregistration.k8s.io/* kubernetes:core/v1:NamespacePatch
     pulumi-python:dynamic/accelfleet:Setting pulumi-python:dynamic/accelfleet:LogGroup
-    pulumi-python:dynamic/accelfleet:NodeTags
+    pulumi-python:dynamic/accelfleet:NodeTags pulumi-python:dynamic/accelfleet:VpcSweep
     kubernetes:karpenter.sagemaker.amazonaws.com/* kubernetes:core/v1:ServiceAccount
 """.split()  # noqa: SIM905
 """These hold no capacity and no data. Where replacing one costs some, the engine also replaces

@@ -103,7 +103,7 @@ def _is_our_system_pool(fleet: FleetSpec, one: Holding) -> bool:
 
 
 def _stated_rate(meter: Meter, rates: Mapping[str, float]) -> float | None:
-    """The user's own rate from `budget.prices`, for what has no list price."""
+    """The user's own rate from `budget.prices`, which outranks all but a list price."""
     item, *others = meter.items
     if others or item.label not in rates or prices.lookup(item):
         return None

@@ -1,12 +1,12 @@
 """The keys and inputs that mean the same on every kind of cluster."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 from accelfleet.config.data import Json
 from accelfleet.config.fleet import FleetSpec
 from accelfleet.config.outputs import PoolOutputs
-from accelfleet.kinds.holding import HARMLESS, RELEASED, Edit, Resource, stated
+from accelfleet.kinds.holding import HARMLESS, RELEASED, Edit, Holding, Resource, stated
 
 FLEET_TYPE = "accelfleet:index:Fleet"
 LEDGER_TYPE = "pulumi-python:dynamic/accelfleet:Ledger"
@@ -59,6 +59,13 @@ def pool_of(resource: Resource, separator: str) -> str:
     A pool's component is called `<cluster><separator><pool>`. Labels may be missing.
     """
     return name_of(resource.parent or resource.urn).rpartition(separator)[2]
+
+
+def other_zones(pool: Holding, tried: Collection[str], selling: Iterable[str]) -> str:
+    others = ", ".join(sorted(set(selling).difference(tried)))
+    way = f"It is also sold in {others}, which `zone` can name." if others else ""
+    rest = way or "No other zone of its region sells it, so try later, or reserve it."
+    return f"{pool.name} found no {pool.hardware} in {', '.join(sorted(tried))}. {rest}"
 
 
 def messages(issues: Iterable[Mapping[str, Any]]) -> str | None:

@@ -1,13 +1,17 @@
 """What a job finds on a pool's nodes, beyond the slots that every pool has."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 
 @dataclass(frozen=True, kw_only=True)
 class Hosting:
     partition: str | None = None
     """On Slurm, where a job is a script and not a pod."""
+    partners: Mapping[str, str] = field(default_factory=dict)
+    """The other pools of that partition, with their machines."""
+    gpu_driver: str | None = None
+    """The folder of the GPU driver's libraries, where a pod must name it to the loader."""
     jobset: bool = False
     """Its cluster has JobSet."""
     filesystem: bool = False

@@ -44,6 +44,8 @@ class Kind:
     """What a resource of the state, or of a step, holds. The text is its owner's first name."""
     notes: Callable[[Sequence[Holding]], Iterable[str]] | None = None
     """What a plan should say of its holdings that are new, or made again."""
+    unmakeable: Callable[[Sequence[Holding]], Iterable[str]] = _nothing
+    """Why its cloud would refuse to make something again, given all that a plan leaves."""
     overridden: Callable[[FleetSpec], Iterable[str]] = _nothing
     """The file's pools whose own keys are not sent, `price` among them."""
     defaults: Callable[[Holding, FleetSpec], Json] = lambda *_: {}
@@ -62,6 +64,8 @@ class Kind:
     """The one that a recorded pool or request was deployed on, given its name as it was sent."""
     find: Callable[[Clouds, set[str]], Iterable[Found]] = _nothing
     """What the clouds have that carries a stack's marks, other than these ids."""
+    elsewhere: Callable[[Clouds, Holding], Iterable[str]] = _nothing
+    """For a pool that is sold out: where it was tried, and which other zones sell its machine."""
     groups: Callable[[Clouds, Place], Mapping[str, Live]] = _not_offered
     """For `in_cluster` pools: each that a cluster has, whoever made it, by its name there."""
     dropped: Callable[[Resource], Iterable[str]] = _nothing
@@ -83,5 +87,7 @@ class Kind:
     """By id, where the list of nodes lacks them."""
     mend: Callable[[Clouds, Holding, Action, Sequence[Vm]], Failures] = _not_offered
     """Begin to replace, reboot or remove nodes of one pool."""
+    upgrade: Callable[[Clouds, Holding], None] | None = None
+    """Begin to bring a pool's nodes up to its control plane, where no key of the file does that."""
     keeps_node_names: bool = False
     """A machine that replaces another takes over its node in Kubernetes."""

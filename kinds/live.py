@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from datetime import datetime
+from datetime import date, datetime
 from typing import Any
 
 from accelfleet.config.data import Json
@@ -40,6 +40,10 @@ class Live:
     """Of Kubernetes."""
     support_ends: datetime | None = None
     """When the cloud stops supporting that version, or stops holding a pool at it."""
+    fee_from: date | None = None
+    """When the cloud begins to bill more for keeping that version."""
+    outdated: str | None = None
+    """What the cloud says is wrong with the age of a pool's image."""
     sold_out: bool = False
     """The cloud says that it has too few of the pool's machines free."""
     bounds: tuple[int, int] = (0, 0)

@@ -9,9 +9,11 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, S
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from math import floor
+from typing import Any
 
 from accelfleet.catalog.gce_zones import Availability
 from accelfleet.clouds.quota import Quota
+from accelfleet.clouds.reservation import Condition
 from accelfleet.clouds.threads import side_by_side
 from accelfleet.config.base import Finding, Problem
 from accelfleet.config.data import KeyPath
@@ -64,6 +66,10 @@ class Demand:
     """On AWS, how it is bought."""
     each: Mapping[str, int] = field(default_factory=lambda: {"instances": 1})
     """What one of it comes to, in each unit that a reservation may count."""
+    meets: Mapping[Condition, Any] = field(default_factory=dict)
+    """What its nodes are like. A reservation's condition that is not here is not checked."""
+    placed_by: str = "placement_group"
+    """The key that names its placement."""
     until_then: str = ""
     """What becomes of it while its reservation has not begun."""
 

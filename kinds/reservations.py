@@ -3,9 +3,21 @@
 from collections.abc import Iterator, Sequence
 from datetime import datetime
 
-from accelfleet.clouds.reservation import Reservation, when
+from accelfleet.clouds.reservation import Condition, Reservation, when
 from accelfleet.config.base import Finding, Problem
 from accelfleet.kinds.preflight import TWO_UPS, Demand
+
+_CURES: dict[Condition, str] = {
+    "platform": "is for {theirs}, and the nodes run {ours}. Name another reservation.",
+    "tenancy": "has {theirs} tenancy, and the nodes have {ours}. Name another reservation, or set "
+    "`overrides.launchTemplate.Placement.Tenancy`.",
+    "interruptible": "is interruptible, and the nodes do not ask for that. Name another one.",
+    "placement": "is placed by {theirs}, and the nodes are not. Set `{cure}` to that name.",
+    "named": "is open to any VM, so no pool can ask for it by name. Write `capacity: on-demand`, "
+    "which uses it by itself.",
+    "local_ssds": "has {theirs} local SSDs for each node, and the pool has {ours}. Write "
+    "`local_ssds: {theirs}`.",
+}
 
 
 def judge(
@@ -28,6 +40,8 @@ def judge(
             yield Finding(Problem(path, message), demand.grows)
         elif held := _misfit(reservation, demand):
             yield Finding(Problem(path, f"{title} {held}. Make the pool match it."), demand.grows)
+        elif unmet := _unmet(reservation, demand):
+            yield Finding(Problem(path, f"{title} {unmet}"), demand.grows)
         elif state == "waiting":
             start = when(reservation.starts) if reservation.starts else "a time not yet set"
             yield Finding(
@@ -49,6 +63,13 @@ def _misfit(reservation: Reservation, demand: Demand) -> str | None:
         for machine, zone in reservation.holds or [(None, None)]
     )
     return f"is a {reservation.terms} of {held}" if reservation.terms else f"holds {held}"
+
+
+def _unmet(reservation: Reservation, demand: Demand) -> str | None:
+    for key, theirs in reservation.conditions.items():
+        if (ours := demand.meets.get(key, theirs)) != theirs:
+            return _CURES[key].format(theirs=theirs, ours=ours, cure=demand.placed_by)
+    return None
 
 
 def _room(reservation: Reservation, demands: Sequence[Demand], active: bool) -> Iterator[Finding]:

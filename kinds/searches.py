@@ -28,7 +28,14 @@ Reach = Callable[[AwsSettings | None, GcpSettings | None], "Clouds"]
 
 MARKED = (hyperpod.CLUSTER.token, tpu.REQUEST.token)
 """The types whose objects say which stack made them."""
-STORES = (gke.BUCKET.noun, gke.REGISTRY.noun, aws_search.BACKUP, aws_search.LOGS)
+STORES = (
+    gke.BUCKET.noun,
+    gke.REGISTRY.noun,
+    aws_search.BACKUP,
+    aws_search.LOGS,
+    aws_search.VOLUME,
+    gcp_search.DISK,
+)
 """The nouns of what a `destroy` leaves, and so is no sign of a fleet that runs."""
 
 
@@ -53,7 +60,7 @@ def on_aws(
         settings = (fleet.aws or AwsSettings(region=region)).model_copy(update={"region": region})
         clouds, told = reach(settings, None), region in used
         access = clouds.aws({})
-        planes = {one.plane for one in places if one.region == region and one.plane}
+        planes = {one.plane: one.name for one in places if one.region == region and one.plane}
         yield (
             hyperpod.CLUSTER.noun,
             told or region in default,
@@ -66,10 +73,16 @@ def on_aws(
         yield "NAT gateway", told, partial(aws_search.gateways, access)
         yield "log group", told, partial(aws_search.logs, access, f"{fleet.name}-", keys)
         yield "bucket or workspace", told, partial(aws_search.stores, access)
+        yield "volume or load balancer", told, partial(aws_search.claimed, access, planes, keys)
 
 
 def on_gcp(
-    reach: Reach, fleet: FleetSpec, present: set[Home], places: set[Home], known: set[str]
+    reach: Reach,
+    fleet: FleetSpec,
+    present: set[Home],
+    places: set[Home],
+    known: set[str],
+    keys: Collection[Key],
 ) -> Iterator[Search]:
     """The searches in Google's projects.
 
@@ -92,6 +105,8 @@ def on_gcp(
             told,
             partial(gcp_search.clusters_and_pools, clouds, project),
         )
+        planes = {one.plane: one.name for one in places if one.project == project and one.plane}
+        yield "disk", told, partial(gcp_search.claimed, access, planes, keys)
         yield "bucket", told, partial(gcp_search.buckets, access, f"{fleet.name}-")
         for region in sorted({one.region for one in places if one.project == project} - {""}):
             yield "registry", region in used, partial(gcp_search.registries, access, region)

@@ -27,7 +27,9 @@ if TYPE_CHECKING:
     from accelfleet.clouds.clients import Clouds
 
 _SHARES = Edit(
-    "quota weight borrow lend preempt access trusted renamed_from identity", "", HARMLESS
+    "quota weight borrow lend preempt strict_order access trusted renamed_from identity",
+    "",
+    HARMLESS,
 )
 NAMESPACE = Sort(
     "teams.namespace",

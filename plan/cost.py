@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from accelfleet import kinds
 from accelfleet.catalog import prices
+from accelfleet.catalog.estimates import price_of
 from accelfleet.catalog.prices import Item, Prices
 from accelfleet.config.cost_outputs import CostLine, CostOutputs, Dollars, TeamCost
 from accelfleet.config.fleet import FleetSpec
@@ -29,20 +30,38 @@ def due(billed: Iterable[Meter], deployed: Iterable[Meter] = ()) -> list[Meter]:
     return [one for one, since in starts if (since or today) <= today]
 
 
-def rate(meter: Meter, lookup: Prices = prices.lookup) -> float | None:
+def rate(meter: Meter, lookup: Prices = price_of) -> float | None:
     """A meter's price for one node, or whatever else the meter counts, and one hour."""
+    found = _rates(meter, lookup)
+    return found and found[1]
+
+
+def _rates(meter: Meter, lookup: Prices) -> Span | None:
+    """The cheapest and the dearest rate, which differ where there is a choice of machines."""
     if meter.price is not None:
-        return meter.price * meter.units[0]
-    dollars = 0.0
+        return (meter.price * meter.units[0],) * 2
+    least = most = 0.0
     for item, units in zip(meter.items, meter.units, strict=True):
         if not (price := lookup(item)):
             return None
-        dollars += units * price.dollars / (HOURS_A_MONTH if item.monthly else 1)
-    return dollars
+        hours = HOURS_A_MONTH if item.monthly else 1
+        least += units * (price.least or price.dollars) / hours
+        most += units * price.dollars / hours
+    return least, most
 
 
-def estimate(fleet: FleetSpec, lookup: Prices = prices.lookup) -> CostOutputs:
-    """What a fleet costs. `lookup` gives list prices. Default: the snapshot's."""
+def is_estimated(meter: Meter, lookup: Prices = price_of) -> bool:
+    found = [lookup(item) for item in meter.items] if meter.price is None else []
+    return all(found) and any(price.estimate for price in found if price)
+
+
+def estimated(billed: Iterable[Meter], lookup: Prices = price_of) -> Span:
+    """The part of the cost that rests on estimates."""
+    return sum_of((meter for meter in billed if is_estimated(meter, lookup)), lookup)
+
+
+def estimate(fleet: FleetSpec, lookup: Prices = price_of) -> CostOutputs:
+    """What a fleet costs. By default, at the snapshot's list prices, or else at estimates."""
     billed = meters_of(fleet)
     spans, named = lines(due(billed), lookup), _by_name(billed)
     sections: dict[str, dict[str, CostLine]] = {"pools": {}, "tpu_requests": {}, "other": {}}
@@ -59,15 +78,18 @@ def estimate(fleet: FleetSpec, lookup: Prices = prices.lookup) -> CostOutputs:
     return CostOutputs.model_validate(
         {
             **_amounts(sum_of(due(billed), lookup)),
+            "estimated": hourly(estimated(due(billed), lookup)),
             **sections,
-            "teams": _teams(fleet, spans),
+            "teams": _teams(
+                fleet, spans, {k for k, one in sections["pools"].items() if one.estimate}
+            ),
             "unpriced": unpriced(spans),
             "basis": written(billed),
         }
     )
 
 
-def lines(billed: Iterable[Meter], lookup: Prices = prices.lookup) -> dict[str, Span | None]:
+def lines(billed: Iterable[Meter], lookup: Prices = price_of) -> dict[str, Span | None]:
     """The least and the most of each line, for an hour. None if any part of it is unpriced."""
     spans: dict[str, Span | None] = {}
     for name, group in _by_name(billed).items():
@@ -76,13 +98,13 @@ def lines(billed: Iterable[Meter], lookup: Prices = prices.lookup) -> dict[str, 
     return spans
 
 
-def span_of(meter: Meter, lookup: Prices = prices.lookup) -> Span | None:
+def span_of(meter: Meter, lookup: Prices = price_of) -> Span | None:
     least, most = meter.size
-    each = rate(meter, lookup)
-    return None if each is None else ((most if meter.prepaid else least) * each, most * each)
+    each = _rates(meter, lookup)
+    return each and ((most if meter.prepaid else least) * each[0], most * each[1])
 
 
-def sum_of(billed: Iterable[Meter], lookup: Prices = prices.lookup) -> Span:
+def sum_of(billed: Iterable[Meter], lookup: Prices = price_of) -> Span:
     """The cost of every meter that is priced, even where its line has another that is not."""
     return total(span_of(meter, lookup) for meter in billed)
 
@@ -101,7 +123,7 @@ def hourly(span: Span) -> Dollars:
     return Dollars(min=round(span[0], 6), max=round(span[1], 6))
 
 
-def staleness(billed: Iterable[Meter], lookup: Prices = prices.lookup) -> list[str]:
+def staleness(billed: Iterable[Meter], lookup: Prices = price_of) -> list[str]:
     """A warning, if the list price of a machine is old. The small charges seldom move."""
     old = {
         meter.name: price.as_of
@@ -151,16 +173,22 @@ def _amounts(span: Span) -> dict[str, Dollars]:
     return {"hourly": hourly(span), "monthly": Dollars(min=least, max=most)}
 
 
-def _origin(group: list[Meter], lookup: Prices) -> dict[str, str]:
+def _origin(group: list[Meter], lookup: Prices) -> dict[str, object]:
     at_list = [meter for meter in group if meter.price is None]
     if not at_list:
         return {"source": OWN_PRICE}
     found = [price for meter in at_list for price in map(lookup, meter.items) if price]
     sources = dict.fromkeys([*(one.source for one in found), *[OWN_PRICE] * (at_list != group)])
-    return {"source": " and ".join(sources), "as_of": min(price.as_of for price in found)}
+    return {
+        "source": " and ".join(sources),
+        "as_of": min(price.as_of for price in found),
+        "estimate": any(price.estimate for price in found),
+    }
 
 
-def _teams(fleet: FleetSpec, spans: Mapping[str, Span | None]) -> dict[str, TeamCost]:
+def _teams(
+    fleet: FleetSpec, spans: Mapping[str, Span | None], guessed: set[str]
+) -> dict[str, TeamCost]:
     pools = fleet.named_pools() if fleet.teams else {}
     teams = {}
     for name, team in fleet.teams.items():
@@ -173,5 +201,7 @@ def _teams(fleet: FleetSpec, spans: Mapping[str, Span | None]) -> dict[str, Team
         }
         known = any(parts.values()) or not parts
         amounts = _amounts(total(parts.values())) if known else {}
-        teams[name] = TeamCost.model_validate({**amounts, "unpriced": unpriced(parts)})
+        teams[name] = TeamCost.model_validate(
+            {**amounts, "unpriced": unpriced(parts), "estimate": not guessed.isdisjoint(parts)}
+        )
     return teams

@@ -13,6 +13,8 @@ from accelfleet.kinds.vm import Vm
 from accelfleet.plan.drain import cordoned_by_us
 
 UNKNOWN = "Unknown"
+_MONITORED = ("AcceleratedHardware", "ContainerRuntime", "Kernel", "Networking", "Storage")
+"""EKS's monitoring agent has a condition for each, such as `KernelReady`."""
 _JOB_LABELS = (
     "jobset.sigs.k8s.io/jobset-name",
     "leaderworkerset.sigs.k8s.io/name",
@@ -51,6 +53,8 @@ class Node(Report):
     slice: str | None = None
     """The multi-host TPU slice that it is part of."""
     message: str | None = None
+    version: str | None = None
+    """Of its kubelet."""
     cordoned: bool = False
     """By a shrink or a replacement, which is under way or was killed."""
 
@@ -122,6 +126,7 @@ def node_of(vm: Vm, inside: Inside | None, launched: str | None = None) -> Node:
         name=name,
         slice=vm.slice,
         message=message,
+        version=(at(joined, "status.nodeInfo.kubeletVersion") or "").removeprefix("v") or None,
         cordoned=bool(joined and cordoned_by_us(joined)) and not vm.leaving,
     )
 
@@ -136,4 +141,13 @@ def _condition(node: Json | None) -> tuple[str, str | None]:
     if health != "Schedulable":
         notes = at(node, "metadata.annotations") or {}
         return health, notes.get("sagemaker.amazonaws.com/fault-details")
+    failing = {
+        part: one
+        for part in _MONITORED
+        if (one := conditions.get(f"{part}Ready", {})).get("status") == "False"
+    }
+    # The agent could not read the GPUs. That can outlast a slow boot, and proves no fault.
+    for part, one in sorted(failing.items(), key=lambda pair: pair[1].get("reason") == "DCGMError"):
+        status = UNKNOWN if one.get("reason") == "DCGMError" else f"{part}NotReady"
+        return status, ": ".join(filter(None, (one.get("reason"), one.get("message")))) or None
     return RUNNING, None

@@ -114,6 +114,8 @@ class Plan(Report):
     suggestions: list[Suggestion] = []
     cost: PlanCost | None = None
     removals: list[Removal] = []
+    stopped_jobs: dict[str, list[str]] = {}
+    """By pool, the jobs on nodes that go or are made again. A shrink's are in `removals`."""
     retained: list[Retained] = []
     changes: list[Change]
     live: bool = True

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
-from accelfleet.catalog import accelerators, ec2, ec2_zones, gce, gce_zones, prices, tpu
+from accelfleet.catalog import accelerators, ec2, ec2_zones, estimates, gce, gce_zones, prices, tpu
 from accelfleet.catalog.machine import HardwareError
 from accelfleet.catalog.prices import Item
 
@@ -28,6 +28,9 @@ class Offer(NamedTuple):
     """For the whole machine, on demand."""
     source: str | None
     as_of: str | None
+    estimate: bool = False
+    """The on-demand price is no list price, and `source` is the method that gave it."""
+    spot_estimate: bool = False
 
 
 def where(name: str) -> list[Offer]:
@@ -79,7 +82,7 @@ def _gke(machine: gce.GceMachine) -> Iterator[Offer]:
             parts[Item("gpu", devices.name, region)] = count
         offer = _offer("gke", machine.name, zones, accelerators.model(machine), count, parts)
         if {"on-demand", "reservation"}.isdisjoint(machine.modes):
-            offer = offer._replace(accelerator_hourly=None, hourly=None)
+            offer = offer._replace(accelerator_hourly=None, hourly=None, estimate=False)
         yield offer
 
 
@@ -107,12 +110,13 @@ def _offer(
     parts: Mapping[Item, int],
 ) -> Offer:
     def priced(mode: str, divisor: float) -> float | None:
-        found = [(prices.lookup(item._replace(mode=mode)), n) for item, n in parts.items()]
+        found = [(estimates.price_of(item._replace(mode=mode)), n) for item, n in parts.items()]
         amounts = [price.dollars * n for price, n in found if price]
         return round(sum(amounts) / divisor, 6) if divisor and len(amounts) == len(parts) else None
 
     first, whole = next(iter(parts)), priced("on-demand", 1)
-    origins = [price for price in map(prices.lookup, parts) if price and whole]
+    origins = [price for price in map(estimates.price_of, parts) if price and whole]
+    spot = priced("spot", count)
     return Offer(
         cloud=first.cloud,
         service=service,
@@ -122,8 +126,10 @@ def _offer(
         accelerator=model,
         accelerators=count if count % 1 else int(count),
         accelerator_hourly=priced("on-demand", count),
-        accelerator_spot_hourly=priced("spot", count),
+        accelerator_spot_hourly=spot,
         hourly=whole,
-        source=" and ".join(price.source for price in origins) or None,
+        source=" and ".join(dict.fromkeys(price.source for price in origins)) or None,
         as_of=min((price.as_of for price in origins), default=None),
+        estimate=any(price.estimate for price in origins),
+        spot_estimate=bool(spot) and not all(prices.lookup(i._replace(mode="spot")) for i in parts),
     )

@@ -30,6 +30,8 @@ class FakeVm:
     launched: float
     labels: Json
     taints: list[Json]
+    version: str
+    """Of its kubelet."""
 
 
 def every(cloud: FakeCloud) -> Iterator[FakeVm]:
@@ -61,10 +63,19 @@ def _eks(cloud: FakeCloud) -> Iterator[FakeVm]:
             _TYPE: next(iter(group.get("instanceTypes", [])), machine or ""),
         }
         pool, taints = eks_objects.name_of(group), _taints(group.get("taints"))
+        version = group.get("version") or eks_objects.version_of(cloud, cluster)
         for node in eks_objects.nodes(cloud, group):
             id_, host = f"i-{node.id}", f"ip-{node.id[:10]}.compute.internal"
             yield FakeVm(
-                id_, pool, cluster, host, f"aws:///zone/{id_}", node.launched, labels, taints
+                id_,
+                pool,
+                cluster,
+                host,
+                f"aws:///zone/{id_}",
+                node.launched,
+                labels,
+                taints,
+                f"{version}.0",
             )
 
 
@@ -75,19 +86,22 @@ def _gke(cloud: FakeCloud) -> Iterator[FakeVm]:
             "cloud.google.com/gke-nodepool": path.rpartition("/")[2],
             _TYPE: config.get("machineType", ""),
         }
-        taints = _taints(config.get("taints"))
+        taints, version = _taints(config.get("taints")), item.get("version", gke_objects.VERSION)
         for group, sized in gke_objects.groups(cloud, item).items():
             _, project, _, zone, *_ = group.split("/")
             for node in machines.of(cloud, group, gke_objects.running(sized)):
                 name = gke_name(group, node.id)
                 provider = f"gce://{project}/{zone}/{name}"
-                yield FakeVm(name, pool, cluster, name, provider, node.launched, labels, taints)
+                yield FakeVm(
+                    name, pool, cluster, name, provider, node.launched, labels, taints, version
+                )
 
 
 def _hyperpod(cloud: FakeCloud) -> Iterator[FakeVm]:
     for item in cloud.objects("cluster").values():
         plane = dig(item, "spec.Orchestrator.Eks.ClusterArn")
         groups = echo.groups(item["spec"])
+        version = eks_objects.version_of(cloud, plane.rpartition("/")[2]) if plane else ""
         for node in echo.nodes(item):
             id_, group = node.get("InstanceId"), node["InstanceGroupName"]
             if not id_ or node["InstanceStatus"]["Status"] == "Pending":
@@ -107,4 +121,5 @@ def _hyperpod(cloud: FakeCloud) -> Iterator[FakeVm]:
                 node["LaunchTime"],
                 labels,
                 [{k.lower(): v for k, v in taint.items()} for taint in config.get("Taints", [])],
+                f"{item.get('kubelets', {}).get(group, version)}.0",
             )

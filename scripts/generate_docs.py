@@ -83,12 +83,21 @@ def _takes(field: Schema) -> str:
     return str(_TYPES.get(kind, "map" if kind == "object" else kind))
 
 
+def halves() -> list[str]:
+    """The policy as two, since IAM takes 6,144 characters in one."""
+    head, _, statements = POLICY.read_text().partition("\n")
+    first, mark, second = statements.partition('  {"Sid": "PlainEks"')
+    return [f"{head}\n{first.rstrip().removesuffix(',')}\n]}}\n", f"{head}\n{mark}{second}"]
+
+
 def permissions(page: str) -> str:
     """The page, with the policy and the table of roles that `doctor` checks."""
     header = "| Role | For | Not needed |\n|---|---|---|\n"
     rows = "".join(f"| `roles/{role.name}` | {role.purpose} | {role.unless} |\n" for role in ROLES)
     parts = {
-        r"(?s)```json\n.*?```": f"```json\n{POLICY.read_text()}```",
+        r"(?s)```json\n.*?```\n\n```json\n.*?```": "\n\n".join(
+            f"```json\n{one}```" for one in halves()
+        ),
         re.escape(header) + r"(\|.*\n)*": header + rows,
     }
     for pattern, text in parts.items():

@@ -2,7 +2,9 @@
 
     engine    the Pulumi engine, from conda-forge
     judges    the judges that conda-forge has, which need nothing but Python
-    built     every judge that is built from a published Go module or npm package
+    commands  from there too: the aws CLI, and the checkers of scripts and workflows
+    training  from there too: the CPU builds of PyTorch and JAX
+    built     every judge that is built from a published Go module, npm package or Debian package
     NAME      one of those, such as kueue
 
 A judge is built once for each version and recipe, in the user's cache folder. One that cannot be
@@ -40,6 +42,8 @@ CONDA = {
         "terraform-provider-aws=6.46",
         "terraform-provider-google=7.33",
     ],
+    "commands": ["awscli=2", "shellcheck=0.11", "zizmor=1.23"],
+    "training": ["jax=0.10", "jaxlib * cpu*", "pytorch-cpu=2.10"],
 }
 
 
@@ -124,8 +128,31 @@ class NodeProgram:
         program.chmod(0o755)
 
 
+@dataclass(frozen=True)
+class DebianProgram:
+    """Unpacks packages into root/, with what they need and this machine lacks. It installs none."""
+
+    toolchain: ClassVar[str] = "apt-get"
+    version: ClassVar[str] = "debian"
+    packages: tuple[str, ...]
+
+    def build(self, name: str, folder: Path) -> None:
+        for part in ("lists", "archives"):
+            (folder / "apt" / part / "partial").mkdir(parents=True)
+        own = [f"Dir::State::Lists={folder}/apt/lists", f"Dir::Cache={folder}/apt"]
+        options = [f"-o{one}" for one in (*own, "Debug::NoLocking=1")]
+        fetch = ["--download-only", "--reinstall", "--no-install-recommends", "--yes"]
+        run(folder, "apt-get", "update", *options)
+        run(folder, "apt-get", "install", *options, *fetch, *self.packages)
+        for package in (folder / "apt" / "archives").glob("*.deb"):
+            run(folder, "dpkg-deb", "--extract", package, "root")
+        shutil.rmtree(folder / "apt")
+
+
 _KUBERNETES = "github.com/pulumi/pulumi-kubernetes/provider/v4"
-BUILT: dict[str, GoProgram | NodeProgram] = {
+BUILT: dict[str, GoProgram | NodeProgram | DebianProgram] = {
+    # conda-forge's build cannot load its own plugins.
+    "slurm": DebianProgram(("slurmctld", "slurmd", "slurm-client", "slurm-wlm-basic-plugins")),
     "kueue": GoProgram("sigs.k8s.io/kueue", "v0.19.2", "./cmd/kueue"),
     "jobset": GoProgram("sigs.k8s.io/jobset", "v0.12.0", "sigs.k8s.io/jobset", within="kueue"),
     "pulumi": GoProgram(

@@ -1,123 +1,100 @@
-"""Write catalog/prices.json from public copies of the clouds' price lists.
+"""Bring catalog/prices.json up to date, from price lists that need no credentials.
 
-python scripts/snapshot_prices.py          downloads them
-python scripts/snapshot_prices.py FOLDER   reads them from there, by the file names in SOURCES
+python scripts/snapshot_prices.py [REGION ...]
 
-What none of them has is typed into published_prices.csv, from the clouds' own pages.
+AWS's prices come from its own offer files, for every region or for those named. Google's API needs
+a key, so its prices come from a public copy, and from published_prices.csv. A price that no source
+gives any more stays in the snapshot, with its date.
 """
 
 import csv
+import io
 import json
 import re
 import sys
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import UTC, datetime
+from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import TextIO
 from urllib.request import urlopen
 
 import yaml
 
 from accelfleet.catalog import ec2, gce, prices
 from accelfleet.catalog.prices import ON_DEMAND, Item, Price
+from accelfleet.clouds.aws import prices as aws_prices
 
-KARPENTER = "github.com/aws/karpenter-provider-aws"
-AWS_PRICE = "github.com/lamngockhuong/aws-price"
-SPOT = "github.com/ybastide/cloud-pricing"
+OFFERS = "https://pricing.us-east-1.amazonaws.com/offers/v1.0/aws"
+SPOT_FEED = "https://website.spot.ec2.aws.a2z.com/spot.json"
 GOOGLE = "github.com/Cyclenerd/google-cloud-pricing-cost-calculator"
+GOOGLE_COPY = f"https://raw.githubusercontent.com/{GOOGLE.partition('/')[2]}/HEAD/pricing.yml"
 CREDITS = {
-    KARPENTER: "Apache-2.0. Karpenter, Copyright Amazon.com, Inc. or its affiliates",
-    AWS_PRICE: "MIT. By the authors of aws-price",
-    SPOT: "MIT. Copyright (c) 2026 Yves Bastide",
+    "github.com/aws/karpenter-provider-aws": (
+        "Apache-2.0. Karpenter, Copyright Amazon.com, Inc. or its affiliates"
+    ),
+    "github.com/badmintoncryer/cfn-idle-cost": "Apache-2.0. By the authors of cfn-idle-cost",
+    "github.com/lamngockhuong/aws-price": "MIT. By the authors of aws-price",
+    "github.com/ybastide/cloud-pricing": "MIT. Copyright (c) 2026 Yves Bastide",
     GOOGLE: "Apache-2.0. Copyright 2022-2025 Nils Knieling",
 }
-SOURCES = {
-    "zz_generated.pricing_aws.go": (KARPENTER, "pkg/providers/pricing"),
-    "locations.json": (AWS_PRICE, "lib/data"),
-    "ec2-transformed.json": (AWS_PRICE, "lib/data/pricing"),
-    **{f"{n}.json": (AWS_PRICE, "lib/data/pricing") for n in ("eks", "fsx", "natgateway", "vpc")},
-    "spot.json": (SPOT, "fixtures/aws"),
-    "metadata.json": (SPOT, "fixtures/aws"),
-    "pricing.yml": (GOOGLE, "."),
-}
-# AWS's own keys in each file. FSx's are opaque: each is known by its price in us-east-1.
-METERS = {
-    "eks.json": {"compute per hours": ("eks", "cluster")},
-    "natgateway.json": {"hourly charge for nat gateways": ("nat", "gateway")},
-    "vpc.json": {"hourly charge for in use public ipv4 addresses per hrs": ("ipv4", "address")},
-    "fsx.json": {
-        "zgfpj0cuyxdd2jltioudcsyrtdfhyrqcjcbyd49h1y8": ("fsx", "125"),
-        "ymxunsav3uitn3e4g7z25yootewd6fteqcq0jdejw-0": ("fsx", "250"),
-        "jcldxkhp6udel_cram0smdbulmklkcxzwlkn2kvl6rs": ("fsx", "500"),
-        "sjkczfttuez8xiiulvusqp_czfrvowe-3tkztnlprvo": ("fsx", "1000"),
-    },
-}
+"""Each is written into the snapshot for as long as a price of it is there."""
 DISKS = {"balanced": "pd-balanced", "ssd": "pd-ssd", "hdd": "pd-standard"}
 UNDERPRICED = ("g4-standard-6", "g4-standard-12", "g4-standard-24")
 """Machines with part of a GPU. Google's page has the first 16% above this source."""
 
-Read = Callable[[str], str]
+Open = Callable[[str], TextIO]
 Figures = Iterator[tuple[Item, Price]]
 
 
-def download(name: str) -> str:
-    repository, folder = SOURCES[name]
-    path = Path(repository.removeprefix("github.com/"), "HEAD", folder, name).as_posix()
-    with urlopen(f"https://raw.githubusercontent.com/{path}", timeout=120) as reply:
-        return str(reply.read().decode())
+def download(url: str) -> TextIO:
+    return io.TextIOWrapper(urlopen(url, timeout=120), "utf-8")
 
 
-def _published(document: Any) -> str:
-    return str(document["manifest"]["hawkFilePublicationDate"][:10])
+def aws_offers(opened: Open, wanted: Sequence[str]) -> Figures:
+    """EC2's file for one region has hundreds of megabytes, so each is read as a stream."""
+    for service in aws_prices.SERVICES:
+        with opened(f"{OFFERS}/{service}/current/region_index.json") as index:
+            regions = [name for name in json.load(index)["regions"] if _is_region(name)]
+        for region in (name for name in regions if name in (wanted or regions)):
+            with opened(f"{OFFERS}/{service}/current/{region}/index.csv") as offer:
+                yield from _offer(service, region, csv.reader(offer))
 
 
-def karpenter(read: Read) -> Figures:
-    text = read("zz_generated.pricing_aws.go")
-    [(day, region)] = re.findall(r"generated at ([\d-]+)T\S+ for (\S+)", text)
-    for name, dollars in re.findall(r'"([\w.-]+)": ([\d.]+),', text):
-        if ".metal" not in name:  # Those are at the higher rate of dedicated instances.
-            yield Item("ec2", name, region), Price(float(dollars), KARPENTER, day)
+def _offer(service: str, region: str, rows: Iterator[list[str]]) -> Figures:
+    day = dict(row[:2] for row in islice(rows, 5))["Publication Date"][:10]
+    # The file's `Pre Installed S/W` is the API's `preInstalledSw`.
+    columns = [re.sub(r"\W", "", name).lower() for name in next(rows)]
+    dearest: dict[Item, float] = defaultdict(float)
+    for row in (dict(zip(columns, cells, strict=False)) for cells in rows):
+        if row["termtype"] == "OnDemand" and (item := aws_prices.item_of(service, region, row)):
+            dearest[item] = max(dearest[item], aws_prices.each(row["priceperunit"], row["unit"]))
+    return ((item, Price(dollars, "AWS Price List", day)) for item, dollars in dearest.items())
 
 
-def aws_pages(read: Read) -> Figures:
-    """The files behind AWS's pricing pages. They name a region by its code, or in words."""
-    places = json.loads(read("locations.json")).values()
-    codes = {
-        spelling.lower().replace(" ", "-"): place["code"]
-        for place in places
-        if place["type"] == "AWS Region" and not place["code"].startswith("cn-")
-        for spelling in (place["name"], place["code"])
-    }
-    # The list of machines has no date of its own. NAT's is from the same edition of EC2's prices.
-    day = _published(json.loads(read("natgateway.json")))
-    for row in json.loads(read("ec2-transformed.json")):
-        if (region := codes.get(row["region"])) and row["attributes"]["operatingSystem"] == "Linux":
-            item = Item("ec2", row["attributes"]["instanceType"], region)
-            yield item, Price(float(row["pricePerUnit"]), AWS_PRICE, day)
-    for file, meters in METERS.items():
-        document = json.loads(read(file))
-        for place, rates in document["regions"].items():
-            region = codes.get(place.lower().replace(" ", "-"))
-            for key, rate in rates.items():
-                if region and (meter := meters.get(key.lower())):
-                    price = Price(float(rate["price"]), AWS_PRICE, _published(document))
-                    yield Item(*meter, region), price
-
-
-def aws_spot(read: Read) -> Figures:
-    """The file behind AWS's page of spot prices. Its date is that of the file saved with it."""
-    day = _published(json.loads(read("metadata.json")))
-    for region in json.loads(read("spot.json"))["config"]["regions"]:
+def aws_spot(opened: Open, wanted: Sequence[str]) -> Figures:
+    """The file behind AWS's page of spot prices, which is made anew all day and has no date."""
+    with opened(SPOT_FEED) as feed:
+        regions = json.load(feed)["config"]["regions"]
+    day = prices.today().isoformat()
+    for region in regions:
+        name = region["region"]
         for size in (size for family in region["instanceTypes"] for size in family["sizes"]):
             [text] = [c["prices"]["USD"] for c in size["valueColumns"] if c["name"] == "linux"]
-            if re.fullmatch(r"[\d.]+", text) and re.fullmatch(r"[a-z-]+-\d", region["region"]):
-                item = Item("ec2", size["size"], region["region"], "spot")
-                yield item, Price(float(text), SPOT, day)
+            if re.fullmatch(r"[\d.]+", text) and _is_region(name) and name in (wanted or [name]):
+                price = Price(float(text), "aws.amazon.com/ec2/spot/pricing", day)
+                yield Item("ec2", size["size"], name, "spot"), price
 
 
-def google(read: Read) -> Figures:
-    document = yaml.load(read("pricing.yml"), yaml.CSafeLoader)
+def _is_region(name: str) -> bool:
+    """Not a Local Zone or a Wavelength Zone, which have files of their own."""
+    return bool(re.fullmatch(r"[a-z]{2}(-gov)?-[a-z]+-\d", name))
+
+
+def google(opened: Open, _: Sequence[str]) -> Figures:
+    with opened(GOOGLE_COPY) as copy:
+        document = yaml.load(copy, yaml.CSafeLoader)
     day = datetime.fromtimestamp(document["about"]["timestamp"], UTC).date().isoformat()
     compute = document["compute"]
     wanted = [
@@ -135,7 +112,7 @@ def google(read: Read) -> Figures:
             yield Item(product, name, region, mode), Price(cost.get(key) or 0, GOOGLE, day)
 
 
-def by_hand() -> Figures:
+def published() -> Figures:
     with Path(__file__).with_name("published_prices.csv").open(encoding="utf-8") as file:
         for row in csv.DictReader(file):
             price = Price(float(row["dollars"]), row["source"], row["as_of"])
@@ -143,7 +120,7 @@ def by_hand() -> Figures:
                 yield Item(row["product"], row["name"], region, row["mode"]), price
 
 
-def render(figures: list[tuple[Item, Price]]) -> str:
+def render(figures: Iterable[tuple[Item, Price]]) -> str:
     """One row to a line, so that a new snapshot reads as a diff. A price of 0 is an unknown one."""
     known = {"ec2": {m.name for m in ec2.machines()}, "gce": {m.name for m in gce.machines()}}
     newest = dict(sorted((f for f in figures if f[1].dollars > 0), key=lambda f: f[1].as_of))
@@ -161,19 +138,19 @@ def render(figures: list[tuple[Item, Price]]) -> str:
         }
         head = dict(zip(("product", "mode", "source", "as_of"), key, strict=True))
         written.append(head | {"regions": " ".join(regions), "rows": cells})
-    snapshot = {"credits": CREDITS, "tables": written}
+    used = {source for _, _, source, _ in tables}
+    snapshot = {"credits": {k: v for k, v in CREDITS.items() if k in used}, "tables": written}
     return json.dumps(snapshot, indent=0, separators=(",", ":")) + "\n"
 
 
-def main(folder: Path | None) -> None:
-    texts = {n: (folder / n).read_text("utf-8") if folder else download(n) for n in SOURCES}
-    figures = list(by_hand())
-    for source in (karpenter, aws_pages, aws_spot, google):
-        if not (found := list(source(texts.__getitem__))):
-            sys.exit(f"{source.__name__} gave no price, so its format has changed.")
+def refreshed(opened: Open, regions: Sequence[str]) -> str:
+    figures = [*prices.everything(), *published()]
+    for source in (aws_offers, aws_spot, google):
+        if not (found := list(source(opened, regions))):
+            sys.exit(f"{source.__name__} gave no price. Check the regions, and the file's format.")
         figures += found
-    prices.SNAPSHOT.write_text(render(figures), encoding="utf-8")
+    return render(figures)
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]) if sys.argv[1:] else None)
+    prices.SNAPSHOT.write_text(refreshed(download, sys.argv[1:]), encoding="utf-8")

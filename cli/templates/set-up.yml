@@ -5,6 +5,9 @@ inputs:
   variables:
     description: The job's variables, as JSON. An action cannot read them itself.
     required: true
+  aws-session-seconds:
+    description: How long the AWS credentials last. Nothing renews them.
+    default: "3600"
 
 runs:
   using: composite
@@ -23,6 +26,7 @@ runs:
       with:
         role-to-assume: ${{ fromJSON(inputs.variables).AWS_ROLE_ARN }}
         aws-region: ${{ fromJSON(inputs.variables).AWS_REGION }}
+        role-duration-seconds: ${{ inputs.aws-session-seconds }}
     - if: ${{ fromJSON(inputs.variables).GCP_WORKLOAD_IDENTITY_PROVIDER }}
       uses: google-github-actions/auth@7c6bc770dae815cd3e89ee6cdf493a5fab2cc093 # v3.0.0
       with:

@@ -25,7 +25,9 @@
 #      Google Cloud, as the only member with roles/iam.workloadIdentityUser on the account:
 #        principal://iam.googleapis.com/projects/NUMBER/locations/global/workloadIdentityPools/POOL/subject/repo:OWNER/REPO:environment:fleet
 #    If the repository's settings show an immutable subject, write OWNER@ID/REPO@ID for OWNER/REPO.
-# 4. Set the repository variable ACCELFLEET_APPLY to true.
+# 4. Raise the AWS role's maximum session to 6 hours, which is as long as the job may run.
+#    Otherwise a long wait for nodes would outlast its credentials, and lose the state's lock.
+# 5. Set the repository variable ACCELFLEET_APPLY to true.
 name: accelfleet
 
 # Of the jobs, only `diff` runs on pull_request_target. It has no secret, and runs no code of a fork.
@@ -124,8 +126,9 @@ jobs:
     env:
       # Stay the read-only identity, and do not become the fleet's role_arn or impersonate.
       ACCELFLEET_READ_ONLY: "true"
-      PULUMI_ACCESS_TOKEN: ${{ secrets.PULUMI_READ_TOKEN }}
-      PULUMI_CONFIG_PASSPHRASE: ${{ secrets.PULUMI_CONFIG_PASSPHRASE }}
+      # These two only open the state for reading.
+      PULUMI_ACCESS_TOKEN: ${{ secrets.PULUMI_READ_TOKEN }} # zizmor: ignore[secrets-outside-env]
+      PULUMI_CONFIG_PASSPHRASE: ${{ secrets.PULUMI_CONFIG_PASSPHRASE }} # zizmor: ignore[secrets-outside-env]
     steps:
       - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
         with:
@@ -190,6 +193,7 @@ jobs:
       - uses: ./.github/actions/set-up
         with:
           variables: ${{ toJSON(vars) }}
+          aws-session-seconds: 21600
       - uses: actions/download-artifact@3e5f45b2cfb9172054b4087a40e8e0b5a5461e7c # v8.0.1
         with:
           name: plan

@@ -35,8 +35,30 @@ class Account:
         return {"id": name, "region": self.region}
 
     @cached_property
-    def id(self) -> str:
-        return str(self._access.call("sts", "GetCallerIdentity")["Account"])
+    def caller(self) -> Json:
+        """Who is signed in, with its `Account` and `Arn`."""
+        return self._access.call("sts", "GetCallerIdentity")
+
+    @cached_property
+    def eks_versions(self) -> list[str] | None:
+        """The versions of Kubernetes that EKS offers, if they can be read."""
+        with self.if_allowed("the versions that EKS offers"):
+            found = self._access.listed("eks", "DescribeClusterVersions", "clusterVersions")
+            return [v["clusterVersion"] for v in found if v.get("versionStatus") != "UNSUPPORTED"]
+        return None
+
+    def addon_versions(self, addon: str, kubernetes: str) -> dict[str, bool] | None:
+        """An add-on's versions for one of Kubernetes, each with whether it is the default."""
+        with self.if_allowed(f"the versions of the add-on {addon}"):
+            asked = {"addonName": addon, "kubernetesVersion": kubernetes}
+            return {
+                one["addonVersion"]: bool(fit.get("defaultVersion"))
+                for found in self._access.listed("eks", "DescribeAddonVersions", "addons", **asked)
+                for one in found.get("addonVersions", [])
+                for fit in one.get("compatibilities", [])
+                if fit.get("clusterVersion") == kubernetes
+            }
+        return None
 
     @cached_property
     def zones(self) -> dict[str, str]:

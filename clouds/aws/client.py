@@ -17,6 +17,8 @@ from accelfleet.config.data import Json, plain
 _SIGN_IN = "Sign in again (`aws sso login`), or set aws.profile or AWS_PROFILE."
 _ROLE_PROPAGATION = 180
 _THROTTLING = 900
+_OF_THE_ROLE = "execution role|unable to retrieve subnets"
+"""How SageMaker refuses a role, or a policy of it, that IAM has yet to spread."""
 
 
 class Missing(CloudError):
@@ -50,7 +52,7 @@ def translated() -> Iterator[None]:
         if code == "ThrottlingException":
             # Many gates share one client, and can use up the retries that botocore allows it.
             raise Busy(text, _THROTTLING, **facts) from None
-        if "cannot assume the execution role" in cause:
+        if code == "ValidationException" and re.search(_OF_THE_ROLE, cause, re.IGNORECASE):
             raise Busy(text, _ROLE_PROPAGATION, **facts) from None
         if re.match("ExpiredToken|UnrecognizedClient|InvalidClientTokenId", code):
             raise CloudError(f"{text.rstrip('.')}. {_SIGN_IN}", **facts) from None

@@ -1,5 +1,6 @@
 """How to sign in to an EKS cluster. A cluster's facts may be text, or a program's Outputs."""
 
+import shlex
 from typing import Any
 
 from accelfleet.clouds.aws.client import AwsAccess
@@ -29,6 +30,17 @@ def kubeconfig(name: Any, endpoint: Any, authority: Any, aws: AwsSettings | AwsA
     }
 
 
+def cli_place(aws: AwsSettings | AwsAccess) -> list[str]:
+    """The options that every `aws` command takes."""
+    return ["--region", aws.region, *(["--profile", aws.profile] if aws.profile else [])]
+
+
 def cli_identity(aws: AwsSettings | AwsAccess) -> list[str]:
-    flags = {"--region": aws.region, "--profile": aws.profile, "--role-arn": aws.role_arn}
-    return [word for flag, value in flags.items() if value for word in (flag, value)]
+    return [*cli_place(aws), *(["--role-arn", aws.role_arn] if aws.role_arn else [])]
+
+
+def update_command(name: str, aws: AwsSettings) -> str:
+    """The command that writes a kubeconfig. `--role-arn` alone does not look the cluster up."""
+    assumed = ["--assume-role-arn", aws.role_arn] if aws.role_arn else []
+    words = ["aws", "eks", "update-kubeconfig", "--name", name, *cli_identity(aws), *assumed]
+    return shlex.join(words)

@@ -2,15 +2,16 @@
 
 from dataclasses import replace
 from datetime import timedelta
+from typing import Any
 
 from accelfleet.clouds.aws.client import AwsAccess, translated
 from accelfleet.clouds.errors import CloudError
-from accelfleet.clouds.reservation import Reservation, State, moment
+from accelfleet.clouds.reservation import Condition, Reservation, State, moment
 from accelfleet.config.data import Json, at
 
 # From the guides' pages capacity-blocks-mng, capacity-blocks-how and
-# training-plan-utilization-for-training-jobs.
-_EKS_BLOCK, _ULTRASERVER_BLOCK, _PLAN = (timedelta(minutes=n) for n in (40, 60, 30))
+# reserve-capacity-with-training-plans. Where they differ, the earlier time counts.
+_EKS_BLOCK, _ULTRASERVER_BLOCK, _PLAN = (timedelta(minutes=n) for n in (40, 60, 60))
 _NOT_BEGUN = ("scheduled", "payment-pending", "pending", "assessing", "delayed")
 _PLAN_OVER = ("Expired", "Failed")
 _REQUESTED = "aws:ec2capacityreservation:incrementalRequestedQuantity"
@@ -58,6 +59,12 @@ def _reservation(base: Reservation, found: Json) -> Reservation:
         asked = int(tags[_REQUESTED]) if tags.get(_REQUESTED, "").isdecimal() else None
         size, in_use = total or asked or at(found, "CommitmentInfo.CommittedInstanceCount"), 0
     is_block = found.get("ReservationType") == "capacity-block"
+    conditions: dict[Condition, Any] = {
+        "platform": found.get("InstancePlatform"),
+        "tenancy": found.get("Tenancy"),
+        "interruptible": found.get("Interruptible"),
+        "placement": found.get("PlacementGroupArn", "").partition(":placement-group/")[2],
+    }
     early = _ULTRASERVER_BLOCK if "-gb" in (machine or "") else _EKS_BLOCK
     return replace(
         base,
@@ -71,6 +78,7 @@ def _reservation(base: Reservation, found: Json) -> Reservation:
         early=early if is_block else timedelta(),
         holds=[(machine, found.get("AvailabilityZoneId") or found.get("AvailabilityZone"))],
         terms="capacity_block" if is_block else "reservation",
+        conditions={key: value for key, value in conditions.items() if value},
     )
 
 

@@ -143,7 +143,8 @@ def _limit(value: str | float) -> float:
 def _stated(info: Mapping[str, Any], quota: Quota) -> float | None:
     """The limit that one QuotaInfo gives this quota. Its most specific entry counts."""
     metric = info.get("quotaId", "").lower().partition("-per-project")[0].replace("-", "_")
-    if quota.name.lower() not in (metric, info.get("quotaDisplayName", "").lower()):
+    names = {metric, info.get("quotaDisplayName", "").lower()}
+    if names.isdisjoint((quota.name.lower(), (quota.older_name or quota.name).lower())):
         return None
     ours = {"zone" if quota.service == "tpu" else "region": quota.where}
     ours |= dict([quota.family] if quota.family else [])
@@ -157,5 +158,4 @@ def _stated(info: Mapping[str, Any], quota: Quota) -> float | None:
         and quota.where in entry.get("applicableLocations", [quota.where])
     ]
     best: Json = max(entries, key=lambda entry: len(entry.get("dimensions", {})), default={})
-    value = best.get("details", {}).get("value")
-    return None if value is None else _limit(value)
+    return _limit(best.get("details", {}).get("value", 0)) if entries else None  # It omits a zero.

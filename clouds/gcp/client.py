@@ -58,7 +58,13 @@ class GcpAccess:
             return _tpu_client(self, environment(*_GOOGLE))
 
     def credentials(self) -> Any:
+        """Like Pulumi's provider, leave out a user's quota project.
+
+        With it, Google would ask whether each API is on in that project, and not in the fleet's.
+        """
         credentials = _google_credentials()
+        if getattr(credentials, "quota_project_id", None):
+            credentials = credentials.with_quota_project(None)
         named = None if read_only() else self.impersonate
         if account := named or os.environ.get("GOOGLE_IMPERSONATE_SERVICE_ACCOUNT"):
             return _impersonated(credentials, account)
@@ -132,9 +138,7 @@ def _refusal(failed: str, status: int, text: str) -> GoogleError:
 def _google_session(access: GcpAccess, quota_project: bool, variables: Environment) -> Any:
     """A session that is signed in.
 
-    Like Pulumi's provider, leave out a user's quota project, unless the API needs one.
-
-    With it, Google would ask whether each API is on in that project, and not in the fleet's.
+    With `quota_project`, its calls name the fleet's project as the one whose quota they use.
     """
     from google.auth.transport.requests import AuthorizedSession
     from requests.adapters import HTTPAdapter
@@ -143,10 +147,9 @@ def _google_session(access: GcpAccess, quota_project: bool, variables: Environme
     # A POST is not repeated. The last reply is kept, since it holds Google's cause.
     passing = (429, 500, 502, 503, 504)
     retry = Retry(4, status_forcelist=passing, backoff_factor=0.5, raise_on_status=False)
-    credentials = access.credentials()
-    if not quota_project and getattr(credentials, "quota_project_id", None):
-        credentials = credentials.with_quota_project(None)
-    session = AuthorizedSession(credentials)
+    session = AuthorizedSession(access.credentials())
+    if quota_project:
+        session.headers["x-goog-user-project"] = access.project
     for scheme in ("http://", "https://"):
         session.mount(scheme, HTTPAdapter(max_retries=retry, pool_maxsize=AT_ONCE))
     return session

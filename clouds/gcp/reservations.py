@@ -4,12 +4,13 @@ import re
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from datetime import timedelta
+from typing import Any
 
 from accelfleet.catalog import tpu
 from accelfleet.clouds.errors import CloudError
 from accelfleet.clouds.gcp.addresses import Address, User, machine_name
 from accelfleet.clouds.gcp.client import GcpAccess
-from accelfleet.clouds.reservation import Reservation, State, moment
+from accelfleet.clouds.reservation import Condition, Reservation, State, moment
 from accelfleet.config.data import Json, at, items_at
 
 _NEVER_COMING = ("CANCELLED", "DECLINED", "FAILED")
@@ -74,6 +75,9 @@ def _present(access: GcpAccess, address: Address, base: Reservation) -> Reservat
         starts=None if status == "CREATING" else moment(found.get("creationTimestamp")),
         ends=moment(found.get("deleteAtTime")),
     )
+    # A calendar reservation is made empty when it is approved, and is filled when it starts.
+    if not whole.size and (order := _future(access, address, base)) and order.state == "waiting":
+        return order
     if not whole.ends and (link := found.get("commitment")):
         try:
             commitment = access.get("compute", re.sub(r"^.*?(?=projects/)", "", link)) or {}
@@ -110,7 +114,25 @@ def _sized(base: Reservation, address: Address, specific: Json, found: Json) -> 
         ]
         machine = at(specific, "instanceProperties.machineType")
         machine = machine and machine_name(machine, cards)
-    return replace(base, size=size, in_use=used, free=size - used, holds=[(machine, address.zone)])
+    return replace(
+        base,
+        size=size,
+        in_use=used,
+        free=size - used,
+        holds=[(machine, address.zone)],
+        conditions=_conditions(specific, found),
+    )
+
+
+def _conditions(specific: Json, found: Json) -> dict[Condition, Any]:
+    policies = [url.rpartition("/")[2] for url in found.get("resourcePolicies", {}).values()]
+    sized = "instanceProperties" in specific
+    conditions: dict[Condition, Any] = {
+        "named": found.get("specificReservationRequired"),
+        "placement": next(iter(policies), None),
+        "local_ssds": len(items_at(specific, "instanceProperties.localSsds")) if sized else None,
+    }
+    return {key: value for key, value in conditions.items() if value is not None}
 
 
 def _of_tpu_api(access: GcpAccess, address: Address, base: Reservation) -> Reservation | None:

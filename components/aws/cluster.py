@@ -1,6 +1,5 @@
 """What AWS's cluster components share: identity, network, storage, and Kubernetes' fittings."""
 
-import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from typing import ClassVar, Generic, TypeVar
 
@@ -8,8 +7,9 @@ import pulumi
 import pulumi_aws
 
 from accelfleet.clouds.aws.client import access_of
-from accelfleet.clouds.aws.kubeconfig import cli_identity
+from accelfleet.clouds.aws.kubeconfig import update_command
 from accelfleet.components import duplicates, providers
+from accelfleet.components.aws.access_checks import access_problems
 from accelfleet.components.aws.control_plane import (
     FSX_DRIVER,
     ON_SYSTEM,
@@ -73,6 +73,7 @@ class AwsCluster(Cluster, Generic[S]):
         self.prefix, self.spec, self.aws = name, spec, aws
         self.cloud_name = spec.name_in_cloud(name)
         self._check()
+        self._children: list[pulumi.Resource] = []
         super().__init__(self.TOKEN, name, None, opts)
         self.tags = {**(labels or {}), CLUSTER_TAG: name}
         self.teams = {}
@@ -96,6 +97,7 @@ class AwsCluster(Cluster, Generic[S]):
             subnets={zone: subnet["SubnetId"] for zone, subnet in self.site.subnets.items()},
             vpc_id=self.site.vpc,
             own_group=self.OWN_SECURITY_GROUP,
+            access=access_of(aws),
             tags=self.tags,
             opts=self._child(),
         )
@@ -128,7 +130,11 @@ class AwsCluster(Cluster, Generic[S]):
             providers=list(self._in_use),
             depends_on=list(after),
             transforms=[_retain] if retained else None,
+            transformations=[self._note],
         )
+
+    def _note(self, args: pulumi.ResourceTransformationArgs) -> None:
+        self._children.append(args.resource)
 
     def _node_role(
         self, service: str, policies: Sequence[str], statements: Sequence[Statement] = ()
@@ -151,6 +157,8 @@ class AwsCluster(Cluster, Generic[S]):
 class KubernetesCluster(AwsCluster[K]):
     def _check(self) -> None:
         """A `system` pool that runs is only warned about, so that its stack still deploys."""
+        unusable = list(access_problems(self.prefix, self.spec, self.sharing, self.aws, self.site))
+        refuse(problem.from_top(self.prefix) for problem in unusable)
         problems = [problem.under(self.prefix) for problem in self._system_problems()]
         hosts = [self.site.pools[key] for key in self.spec.hosts]
         if hosts and not self.spec.system_pool and all(place.waiting for place in hosts):
@@ -179,6 +187,7 @@ class KubernetesCluster(AwsCluster[K]):
             sharing=self.sharing,
             existing=self.site.control_plane,
             their_addons=self.site.their_addons,
+            moves=self.site.addon_moves,
             protect=self.spec.protect,
             tags=self.tags,
             opts=self._child(),
@@ -253,9 +262,7 @@ class KubernetesCluster(AwsCluster[K]):
             self.filesystem.claim(owner, namespace, opts)
 
     def _kubeconfig_command(self) -> str:
-        name = self.spec.plane_name(self.prefix)
-        words = ["aws", "eks", "update-kubeconfig", "--name", name, *cli_identity(self.aws)]
-        return shlex.join(words)
+        return update_command(self.spec.plane_name(self.prefix), self.aws)
 
 
 def _retain(args: pulumi.ResourceTransformArgs) -> pulumi.ResourceTransformResult | None:

@@ -24,6 +24,7 @@ from accelfleet.config.cluster import POOL_LABEL, SYSTEM_POOL
 from accelfleet.config.data import Json
 from accelfleet.config.teams import Sharing
 from accelfleet.dynamic_providers.aws_settings import LogGroup
+from accelfleet.kinds.eks.addons import AddonMoves
 
 ON_SYSTEM: Json = {"nodeSelector": {POOL_LABEL: SYSTEM_POOL}}
 """Keeps a controller off the pools whose room is promised to jobs."""
@@ -50,6 +51,7 @@ class ControlPlane(pulumi.ComponentResource):
     For `spec.existing`, `existing` is its description and `their_addons` are left alone.
     `cloud_name` is a new cluster's name in EKS. Default: `name`.
     `running` is the version that it has now, which it keeps unless `spec` states one.
+    `moves` brings the add-ons that are not pinned along with an upgrade.
     """
 
     @composable
@@ -65,13 +67,16 @@ class ControlPlane(pulumi.ComponentResource):
         sharing: Sharing | None = None,
         existing: Json | None = None,
         their_addons: Collection[str] = (),
+        moves: AddonMoves | None = None,
         protect: bool = False,
         tags: Mapping[str, str] | None = None,
         opts: pulumi.ResourceOptions | None = None,
     ) -> None:
         super().__init__("accelfleet:aws:ControlPlane", name, None, opts)
         self.spec, self.aws, self.tags = spec, aws, tags
-        self._prefix = name
+        self._prefix, self._moves = name, moves
+        self.target = moves.target if moves else spec.version
+        """The version that it is to have, where that is known before the update."""
         self._kept = None if spec.version else running
         # The user's cluster keeps whatever runs its network and DNS, add-on or not.
         core = ("vpc-cni", "kube-proxy", "coredns") if existing else ()
@@ -246,15 +251,20 @@ class ControlPlane(pulumi.ComponentResource):
             role, needs = self.identify(addon.rpartition("hyperpod-")[2], identity, opts)
             if not identity.namespace:
                 associations = [{"role_arn": role.arn, "service_account": identity.service_account}]
-        versions: Mapping[Any, str] = self.spec.addons
+        versions: dict[Any, str] = {**(self._moves.versions if self._moves else {})}
+        versions |= self.spec.addons
+        ignored = {
+            "configurationValues": placement and not configuration,
+            "addonVersion": addon not in versions,
+        }
         values = merge(dict(placement or {}), dict(configuration or {}))
         own = pulumi.ResourceOptions(
             depends_on=needs,
             custom_timeouts=timeouts.ADDON,
             delete_before_replace=True,
-            ignore_changes=["configurationValues"] if placement and not configuration else None,
+            ignore_changes=[path for path, ignore in ignored.items() if ignore],
             # Pods cannot end, nor their namespace go, without the driver that unmounts them.
-            deleted_with=self.cluster if addon == FSX_DRIVER else None,
+            deleted_with=self.cluster if addon.endswith("-csi-driver") else None,
         )
         installed = eks.Addon(
             f"{self._prefix}.{addon}",
@@ -267,7 +277,7 @@ class ControlPlane(pulumi.ComponentResource):
             resolve_conflicts_on_update="PRESERVE",
             # Other workloads, and the nodes while they drain, still need these.
             preserve=addon in ("vpc-cni", "kube-proxy", "coredns", "eks-pod-identity-agent"),
-            tags=self.tags,
+            tags={**(self.tags or {}), **(self._moves.tags(addon) if self._moves else {})},
             opts=pulumi.ResourceOptions.merge(opts, own),
         )
         return [installed]

@@ -5,9 +5,11 @@ from collections.abc import Mapping, Sequence
 import pulumi
 from pulumi_aws import ec2, vpc
 
+from accelfleet.clouds.aws.client import AwsAccess
 from accelfleet.components.aws import timeouts
 from accelfleet.components.composing import composable
 from accelfleet.config.aws.network import AwsNetwork
+from accelfleet.dynamic_providers.vpc_sweep import VpcSweep
 
 
 class Network(pulumi.ComponentResource):
@@ -16,7 +18,7 @@ class Network(pulumi.ComponentResource):
     With `spec.subnets`, `subnets` gives the id of the user's subnet in each zone, `vpc_id` their
     VPC, and only the security group is made. Without `own_group`, `spec.security_groups` take its
     place. Depend on the whole component, so that its routes come before your nodes and outlive
-    them.
+    them. With `access`, a new VPC is cleared of what GuardDuty and the nodes leave before it goes.
     """
 
     @composable
@@ -30,6 +32,7 @@ class Network(pulumi.ComponentResource):
         subnets: Mapping[str, pulumi.Input[str]] | None = None,
         vpc_id: pulumi.Input[str] | None = None,
         own_group: bool = True,
+        access: AwsAccess | None = None,
         tags: Mapping[str, str] | None = None,
         opts: pulumi.ResourceOptions | None = None,
     ) -> None:
@@ -48,9 +51,14 @@ class Network(pulumi.ComponentResource):
             self.subnet_ids.update({zone: (subnets or {})[zone] for zone in zones})
         self.security_group_ids: list[pulumi.Input[str]] = list(spec.security_groups)
         """For the nodes. The first is also the file system's."""
-        if spec.enabled and (own_group or not spec.security_groups):
+        if own_group := spec.enabled and (own_group or not spec.security_groups):
             self.security_group = self._security_group()
             self.security_group_ids.insert(0, self.security_group.id)
+        if self.vpc and access:
+            held = [*self.subnets.values(), *([self.security_group] if own_group else [])]
+            VpcSweep(
+                name, self.vpc.id, access, pulumi.ResourceOptions(parent=self, depends_on=held)
+            )
         self.register_outputs({})
 
     def _build(self, spec: AwsNetwork, region: str, zones: Sequence[str]) -> None:

@@ -3,7 +3,7 @@
 import pulumi
 from pulumi_kubernetes.core import v1
 
-from accelfleet.config.teams import BUCKET_CLAIM
+from accelfleet.config.teams import BUCKET_CLAIM, BUCKET_OPTIONS
 
 _NOMINAL = {"storage": "1Gi"}
 """Kubernetes needs a size, and the driver ignores it."""
@@ -19,7 +19,7 @@ def volume(
         spec={
             "capacity": _NOMINAL,
             "access_modes": ["ReadWriteMany"],
-            "mount_options": ["implicit-dirs"],
+            "mount_options": list(BUCKET_OPTIONS),
             "persistent_volume_reclaim_policy": "Retain",
             "claim_ref": {"namespace": namespace, "name": BUCKET_CLAIM},
             "csi": {"driver": "gcsfuse.csi.storage.gke.io", "volume_handle": bucket},

@@ -16,14 +16,21 @@ from accelfleet.catalog.nodes import DEVICES
 from accelfleet.config.cluster import DRAIN, POOL_LABEL, SYSTEM_POOL
 from accelfleet.config.gke.labels import NETWORK_PROFILE_LABEL
 from accelfleet.config.outputs import PoolOutputs
-from accelfleet.config.teams import KUEUE_FLAVORS, Pools, Sharing, TeamSpec, capacity
+from accelfleet.config.teams import (
+    KUEUE_FLAVORS,
+    Pools,
+    Sharing,
+    TeamSpec,
+    capacity,
+    kueue_memory_gib,
+)
 
 CHART = "oci://registry.k8s.io/kueue/charts/kueue"
 VERSION = "0.19.2"
 API_VERSION = "kueue.x-k8s.io/v1beta2"
 TEAM_LABEL = "accelfleet.io/team"
 COHORT = "accelfleet"
-QUEUED_CHECK = "queued-provisioning"
+_QUEUED_CHECK = "queued-provisioning"
 TOPOLOGY = "accelfleet-nodes"
 
 _PREPAID = ("reservation", "capacity_block")
@@ -90,7 +97,9 @@ def chart_values(pools: Pools, tolerations: Sequence[Mapping[str, str]] = ()) ->
 
     The controller runs on the system pool, where it never holds an accelerator node up.
     """
-    manager: Fields = {"manager": {"resources": {"limits": {"memory": "2Gi"}}}}
+    manager: Fields = {
+        "manager": {"resources": {"limits": {"memory": f"{kueue_memory_gib(pools)}Gi"}}}
+    }
     if system := pools.get(SYSTEM_POOL):
         manager |= {"nodeSelector": system.node_selector, "tolerations": system.tolerations}
     elif tolerations:
@@ -112,7 +121,12 @@ class QueueSpecs:
         self.pools = {name: pools[name] for name in order}
         # Every queue covers every resource: one that a queue left out would go unmetered.
         self._covered = sorted({key for pool in self.pools.values() for key in _held(pool, 0)})
-        self.queued = [name for name, pool in self.pools.items() if pool.capacity == "queued"]
+        self.checks: dict[str, list[str]] = {}
+        """The queued pools, by the name of their admission check. Each duration has its own."""
+        for name, pool in self.pools.items():
+            if pool.capacity == "queued":
+                suffix = f"-{pool.max_run_seconds}s" if pool.max_run_seconds else ""
+                self.checks.setdefault(_QUEUED_CHECK + suffix, []).append(name)
         self.fitted = sharing.fitted(pools)
 
     def flavor_name(self, pool: str) -> str:
@@ -188,12 +202,18 @@ class QueueSpecs:
             },
             **self._groups({pool: self._limits(team, pool) for pool in usable}),
         }
-        if queued := [pool for pool in usable if pool in self.queued]:
-            check = {"name": QUEUED_CHECK, "onFlavors": queued}
-            spec["admissionChecksStrategy"] = {"admissionChecks": [check]}
+        if team.strict_order:
+            spec["queueingStrategy"] = "StrictFIFO"
+        checks = [
+            {"name": check, "onFlavors": own}
+            for check, queued in self.checks.items()
+            if (own := [pool for pool in usable if pool in queued])
+        ]
+        if checks:
+            spec["admissionChecksStrategy"] = {"admissionChecks": checks}
         return spec
 
-    def provisioning(self) -> Fields:
+    def provisioning(self, check: str) -> Fields:
         """How GKE is asked for all of a job's nodes at once."""
         spec: Fields = {
             "provisioningClassName": "queued-provisioning.gke.io",
@@ -209,7 +229,11 @@ class QueueSpecs:
                 ]
             },
         }
-        devices = [self.pools[name].accelerator for name in self.queued]
+        pools = [self.pools[name] for name in self.checks[check]]
+        # GKE takes the duration from the request alone, and otherwise gives seven days.
+        if seconds := pools[0].max_run_seconds:
+            spec["parameters"] = {"maxRunDurationSeconds": str(seconds)}
+        devices = [pool.accelerator for pool in pools]
         if all(devices):
             spec["managedResources"] = sorted({DEVICES[each.type] for each in devices if each})
         return spec
@@ -250,13 +274,13 @@ def topology() -> Fields:
     return {"levels": [{"nodeLabel": "kubernetes.io/hostname"}]}
 
 
-def admission_check() -> Fields:
+def admission_check(name: str) -> Fields:
     return {
         "controllerName": "kueue.x-k8s.io/provisioning-request",
         "parameters": {
             "apiGroup": "kueue.x-k8s.io",
             "kind": "ProvisioningRequestConfig",
-            "name": QUEUED_CHECK,
+            "name": name,
         },
     }
 

@@ -89,13 +89,12 @@ class TeamQueues(pulumi.ComponentResource):
             self._object("Cohort", cohort, [release, *flavors.values()], spec=spec)
             for cohort, spec in queues.cohorts().items()
         ]
-        if queues.queued:
-            check = kueue.QUEUED_CHECK
+        for check in queues.checks:
             config = self._object(
-                "ProvisioningRequestConfig", check, [release], spec=queues.provisioning()
+                "ProvisioningRequestConfig", check, [release], spec=queues.provisioning(check)
             )
             needs.append(
-                self._object("AdmissionCheck", check, [config], spec=kueue.admission_check())
+                self._object("AdmissionCheck", check, [config], spec=kueue.admission_check(check))
             )
         self.role = access.team_role(self._prefix, self._after)
         confinement = Confinement(self._prefix, pools, self._after)

@@ -7,7 +7,7 @@ from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, field_validator
 
-from accelfleet.catalog import ec2
+from accelfleet.catalog import ec2, ec2_zones
 from accelfleet.catalog.ec2 import Ec2Type
 from accelfleet.catalog.machine import HardwareError
 from accelfleet.catalog.nodes import NodeShape
@@ -295,6 +295,23 @@ class AwsClusterSpec(ClusterSpec):
             )
         else:
             yield from list(own.problems()) or self.problems_in(name, own, labels)
+
+    def warnings_in(
+        self, name: str, cloud: AwsSettings, labels: Mapping[str, str]
+    ) -> Iterator[Problem]:
+        """Warn where a machine is not sold. That list ages, so a deployment asks EC2."""
+        for key, pool in self.all_pools.items():
+            if pool.capacity.reserved or not (sold := ec2_zones.zones_of(pool.instance_type)):
+                continue
+            here, known = sold.get(cloud.region, []), ec2_zones.zones_in(cloud.region)
+            places = {path: zone for path, zone in pool.named_zones.items() if zone in known}
+            for path, place in (places if here else {("machine",): cloud.region}).items():
+                if known and place not in here:
+                    yield Problem(
+                        (*self.path_of(key), *path),
+                        f"{place} does not sell {pool.instance_type}, according to accelfleet's "
+                        f"list. It is sold in {', '.join(here or sorted(sold))}.",
+                    )
 
     def problems_in(
         self, name: str, cloud: AwsSettings, labels: Mapping[str, str]

@@ -8,6 +8,7 @@ from typing import Annotated, Literal, TypeVar
 from pydantic import Field
 
 from accelfleet.catalog.ec2 import Ec2Type
+from accelfleet.catalog.kubernetes import support_notice
 from accelfleet.catalog.nodes import Deduction
 from accelfleet.config.aws.cluster import AwsClusterSpec, AwsPool
 from accelfleet.config.aws.network import Cidr, is_private, private_range, suits_control_plane
@@ -49,6 +50,7 @@ _RESERVED_DOMAINS = (
     ".accelfleet.io",
 )
 LogType = Literal["api", "audit", "authenticator", "controllerManager", "scheduler"]
+Version = Annotated[str, shaped(r"1\.[3-9]\d", "Kubernetes 1.30 or later", "1.35")]
 DEFAULT_VERSION = "1.35"
 """Of a new cluster. Raising it moves no cluster that runs."""
 _MOST_LABELS = 45
@@ -66,9 +68,9 @@ class ControlPlaneSpec(Spec):
         | None
     ) = None
     """The name of your EKS cluster, in place of a new one. It needs `network.subnets` too."""
-    version: Annotated[str, shaped(r"1\.[3-9]\d", "Kubernetes 1.30 or later", "1.35")] | None = None
-    """The Kubernetes version. Raise it by one at a time. On plain EKS that replaces every node.
-    Default: 1.35 for a new cluster. A deployed one keeps the version that it runs."""
+    version: Version | None = None
+    """The Kubernetes version. Raise it by one at a time. On plain EKS that replaces the nodes of
+    each pool that has no `version`. Default: 1.35 for a new cluster. Others keep their own."""
     api_cidrs: Annotated[list[Cidr], Field(max_length=40)] | None = None
     """Who may reach the API from the internet. `[]` is nobody. Default: anyone with credentials."""
     service_cidr: Annotated[Cidr, private_range(12, 24)] | None = None
@@ -88,12 +90,20 @@ class ControlPlaneSpec(Spec):
         AddOnName,
         Annotated[str, shaped(r"v\d[\w.-]+", "an add-on's version", "v1.20.4-eksbuild.2")],
     ] = {}
-    """Versions of add-ons. Default: EKS's choice when the add-on is installed."""
+    """Versions of add-ons. Default: EKS's choice, made again at each upgrade of Kubernetes."""
 
     @property
     def first_version(self) -> str:
         """The version of a cluster that is made from this spec."""
         return self.version or DEFAULT_VERSION
+
+    def target(self, running: str | None) -> str:
+        """The version that the cluster has after an update, given the one that it runs."""
+        return self.version or running or DEFAULT_VERSION
+
+    def warnings(self) -> Iterator[Problem]:
+        if self.version and (notice := support_notice(self.version)):
+            yield Problem(("version",), notice)
 
     def problems(self) -> Iterator[Problem]:
         for index, role in enumerate(self.viewers):

@@ -10,9 +10,10 @@ from pydantic import AfterValidator, Field, field_validator
 from accelfleet.catalog import ec2
 from accelfleet.catalog.ec2 import Ec2Type
 from accelfleet.catalog.eks_extras import EXTRAS, ExtraName
+from accelfleet.catalog.kubernetes import EKS_SKEW, skew_fault
 from accelfleet.catalog.nodes import DEVICES, Deduction, NodeShape, eks_max_pods, eks_node
 from accelfleet.config.aws.cluster import PolicyArn
-from accelfleet.config.aws.kubernetes import Chart, KubernetesClusterSpec, KubernetesPool
+from accelfleet.config.aws.kubernetes import Chart, KubernetesClusterSpec, KubernetesPool, Version
 from accelfleet.config.aws.network import Zone
 from accelfleet.config.aws.settings import MAX_LABELS, AccessRoleArn, AwsSettings, label_problems
 from accelfleet.config.base import Name, Overrides, Problem
@@ -53,7 +54,7 @@ def node_group_name(cluster: str, pool: str) -> str:
 class EksPoolSpec(KubernetesPool):
     """A managed node group. Its image, plugins, taints and interfaces follow from `machine`."""
 
-    SHOWN = "placement_group zones other_machines tags node_role node_policies"
+    SHOWN = "version placement_group zones other_machines tags node_role node_policies"
 
     MODES = ("on-demand", "spot", "reservation", "capacity_block")
     MAX_NODES = 5000
@@ -61,6 +62,9 @@ class EksPoolSpec(KubernetesPool):
 
     nodes: StartingSize
     """A number, or `{min, max}` to autoscale, with `start` to begin above `min`."""
+    version: Version | None = None
+    """Hold the pool at this Kubernetes version while the control plane moves on, by up to three
+    versions. Raising it replaces the nodes. Default: the control plane's."""
     efa: bool | None = None
     """Attach EFA interfaces, which keeps the pool in one zone. Default: on if the machine has
     EFA."""
@@ -292,6 +296,12 @@ class EksSpec(KubernetesClusterSpec):
             yield from (one.under("pools", key) for one in self._pool_problems(pool, labels))
         if self.kubernetes.version:
             yield from self.release_problems(self.kubernetes.version)
+            yield from self.skew_problems(self.kubernetes.version)
+
+    def skew_problems(self, plane: str) -> Iterator[Problem]:
+        for key, pool in self.pools.items():
+            if pool.version and (fault := skew_fault(pool.version, plane, EKS_SKEW)):
+                yield Problem(("pools", key, "version"), fault)
 
     def _pool_problems(self, pool: EksPoolSpec, labels: Mapping[str, str]) -> Iterator[Problem]:
         if len(pool.tags) <= MAX_LABELS < (count := len({*labels, *pool.tags})) and pool.tags:
@@ -305,8 +315,9 @@ class EksSpec(KubernetesClusterSpec):
         """Pinned images that do not suit a control plane of ours at this version."""
         for key, pool in self.pools.items():
             release = eks_overrides.release(pool.overrides)
-            if release and not (self.kubernetes.existing or release.startswith(f"{version}.")):
-                message = f"{release} is not for Kubernetes {version}. Pin a release that is."
+            own = pool.version or (None if self.kubernetes.existing else version)
+            if release and own and not release.startswith(f"{own}."):
+                message = f"{release} is not for Kubernetes {own}. Pin a release that is."
                 yield Problem(("pools", key, "overrides", "releaseVersion"), message)
 
     def warnings(self) -> Iterator[Problem]:

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from typing import Annotated, Literal
 
 from accelfleet.catalog import gce
+from accelfleet.catalog.kubernetes import GKE_SKEW, skew_fault
 from accelfleet.config.base import Name, Problem, shaped
 from accelfleet.config.cluster import (
     SYSTEM_POOL,
@@ -24,7 +25,7 @@ from accelfleet.config.gcp.settings import (
     switch,
     zone_warnings,
 )
-from accelfleet.config.gke.pool import MAX_CLUSTER_NODES, GkePoolSpec
+from accelfleet.config.gke.pool import MAX_CLUSTER_NODES, GkePoolSpec, Version
 from accelfleet.config.gke.sections import AutoProvisioning, Buckets, GkeNetwork, Maintenance
 from accelfleet.config.names import GKE_CLUSTER
 from accelfleet.config.outputs import PoolOutputs
@@ -37,7 +38,7 @@ _MAX_PREFIX = 48
 _OLDEST = "1.34.1-gke.1829001"
 """For GKE's network driver, DRANET. Kueue and tpu7x need nearly as much."""
 ACCELERATOR_NETWORKS = "1.34.1-gke.2037000"
-_NCCL_INSTALLER = "1.36.2-gke.1368000"
+NCCL_INSTALLER = "1.36.2-gke.1368000"
 _OF_THE_CONTROL_PLANE = (
     "network",
     "release_channel",
@@ -47,7 +48,6 @@ _OF_THE_CONTROL_PLANE = (
     "security_group",
 )
 
-Version = Annotated[str, shaped(r"1\.\d\d(\.\d\d?(-gke\.\d{1,9})?)?", "a GKE version", "1.35")]
 ExistingCluster = Annotated[
     str,
     shaped(
@@ -287,7 +287,7 @@ class GkeSpec(ClusterSpec):
     def _version_problems(self) -> Iterator[Problem]:
         pools = self.pools.values()
         floors = (
-            ("nccl_installer", _NCCL_INSTALLER, any(pool.nccl_installer for pool in pools)),
+            ("nccl_installer", NCCL_INSTALLER, any(pool.nccl_installer for pool in pools)),
             (
                 "A pool with GPUDirect or extra_networks",
                 ACCELERATOR_NETWORKS,
@@ -300,6 +300,11 @@ class GkeSpec(ClusterSpec):
             yield Problem(
                 ("version",), f"{user} needs GKE {oldest} or later, not {self.version}. Raise it."
             )
+        for key, pool in self.pools.items():
+            # The control plane may have moved on from its minimum, so a pool may be ahead of that.
+            behind = self.version and pool.version and is_older(pool.version, self.version)
+            if behind and (fault := skew_fault(str(pool.version), str(self.version), GKE_SKEW)):
+                yield Problem(("pools", key, "version"), fault)
 
 
 def network_problems(key: str, pool: GkePoolSpec, where: str) -> Iterator[Problem]:

@@ -8,7 +8,7 @@ from pydantic import AfterValidator, BeforeValidator
 
 from accelfleet.catalog import gce
 from accelfleet.catalog.nodes import DEVICES, gke_node
-from accelfleet.config.base import Overrides, Problem, Seconds
+from accelfleet.config.base import Overrides, Problem, Seconds, shaped
 from accelfleet.config.cluster import POOL_LABEL, Range, Size, Taint, slots_of
 from accelfleet.config.data import KeyPath, at
 from accelfleet.config.gcp.settings import Purchase, Zone, purchase
@@ -34,6 +34,7 @@ _MODE_LABELS = {
     "flex-start": "cloud.google.com/gke-flex-start",
     "queued": QUEUED_LABEL,
 }
+Version = Annotated[str, shaped(r"1\.\d\d(\.\d\d?(-gke\.\d{1,9})?)?", "a GKE version", "1.35")]
 
 
 class GkeCapacity(Purchase):
@@ -46,7 +47,7 @@ class GkeCapacity(Purchase):
 class GkePoolSpec(GkeHardwareSpec, Named):
     """Nodes of one kind on GKE."""
 
-    SHOWN = "zone zones"
+    SHOWN = "zone zones version"
 
     CLOUD_RULE = NODE_POOL
 
@@ -76,6 +77,9 @@ class GkePoolSpec(GkeHardwareSpec, Named):
     auto_upgrade: bool | None = None
     """Let GKE upgrade the nodes, which ends their jobs. False holds the pool at its version until
     that version's end of support. Default: false with accelerators, else true."""
+    version: Version | None = None
+    """Hold the pool at this Kubernetes version while the control plane moves on, by up to two
+    versions. Changing it makes the nodes again. Default: the control plane's, when it is made."""
     overrides: Annotated[Overrides, AfterValidator(gke_overrides.checked)] = {}
     """Merged over the arguments of pulumi-gcp's `container.NodePool`. Spell them in camel case, as
     in `nodeConfig`."""
@@ -93,7 +97,7 @@ class GkePoolSpec(GkeHardwareSpec, Named):
 
     def upgrades(self) -> bool:
         if self.auto_upgrade is None:
-            return not self.gce_machine().accelerator
+            return not (self.gce_machine().accelerator or self.version)
         return self.auto_upgrade
 
     def zone_paths(self, home: str) -> dict[str, KeyPath]:
@@ -187,6 +191,7 @@ class GkePoolSpec(GkeHardwareSpec, Named):
             slices=Bounds(min=size.min, max=size.max) if chips else None,
             topology=chips.topology if chips else None,
             capacity=self.capacity.mode,
+            max_run_seconds=self.max_run_duration if self.capacity.mode == "queued" else None,
             node_selector=selector,
             tolerations=[taint.toleration() for taint in taints],
             slots=slots_of(name, slots.overlaid(self.slots), node),
@@ -208,6 +213,9 @@ class GkePoolSpec(GkeHardwareSpec, Named):
             yield Problem(("taints",), f"The nodes already have a {effect} taint {key}. Remove it.")
 
     def _override_problems(self) -> Iterator[Problem]:
+        if self.version and self.auto_upgrade:
+            message = "`version` holds the pool, and `auto_upgrade` lets GKE move it. Keep one."
+            yield Problem(("auto_upgrade",), message)
         if self.overrides.get("autoscaling") and not self.size().autoscaled:
             message = "This pool has a fixed size, and so no autoscaler. Remove this."
             yield Problem(("overrides", "autoscaling"), message)
@@ -244,6 +252,15 @@ class GkePoolSpec(GkeHardwareSpec, Named):
                 f"GB300 machines are bare metal, which GKE cannot autoscale. Write `{key}: "
                 f"{size.max}`.",
             )
+        rack = None if chips else self.domain_vms()
+        if rack and size.autoscaled and size.min % rack:
+            whole = size.min - size.min % rack
+            yield Problem(
+                (key, "min"),
+                f"GKE scales an NVLink rack of {rack} nodes whole, so it cannot keep "
+                f"{size.min % rack} of them. Use a minimum of {whole} or "
+                f"{min(whole + rack, size.max)}.",
+            )
         if chips and chips.multi_host and size.max > 1 and not chips.generation.multislice:
             yield Problem(
                 (key,),
@@ -255,10 +272,17 @@ class GkePoolSpec(GkeHardwareSpec, Named):
         machine, mode = self.gce_machine(), self.capacity.mode
         if mode not in machine.modes:
             ways = ("{reservation: NAME}" if way == "reservation" else way for way in machine.modes)
+            larger = [
+                one.accelerator.per_node
+                for one in gce.machines()
+                if self.gpu and one.accelerator and one.accelerator.name == self.gpu
+                if mode in one.modes
+            ]
+            other = f"Write `gpus_per_node: {min(larger)}`, or set" if larger else "Set"
             yield Problem(
                 ("capacity",),
                 f"Google does not sell {machine.name} as {mode}. "
-                f"Set capacity to {' or '.join(ways)}.",
+                f"{other} capacity to {' or '.join(ways)}.",
             )
         elif mode == "queued" and (chips := self.tpu_slice()) and not chips.multi_host:
             yield Problem(

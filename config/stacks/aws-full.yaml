@@ -12,7 +12,7 @@ clusters:
     protect: true
     network: {cidr: 10.64.0.0/16}
     kubernetes:
-      version: "1.34"
+      version: "1.35"
       api_cidrs: [203.0.113.0/24]
       service_cidr: 172.20.0.0/16
       admins: [arn:aws:iam::123456789012:role/platform]
@@ -30,6 +30,7 @@ clusters:
         min_nodes: 6
         zone: usw2-az2
         capacity: {training_plan: "arn:aws:sagemaker:us-west-2:123456789012:training-plan/autumn"}
+        price: 63    # Each plan has its own rate, so put in yours, for a node and an hour.
         threads_per_core: 1
         disk_gib: 1000
         health_checks: [InstanceStress, InstanceConnectivity]

@@ -35,6 +35,7 @@ clusters:
         nodes: 36
         zone: us-central1-a
         capacity: {reservation: projects/acme-capacity/reservations/gb200/reservationBlocks/b1}
+        price: 60    # Put in your own rate, for a node or a TPU chip and an hour.
         auto_repair: false
         auto_upgrade: false
       v6e: {tpu: v6e, topology: 4x8, slices: {min: 0, max: 2}, capacity: queued}
@@ -48,6 +49,7 @@ clusters:
       newer:
         machine: c5-standard-32
         hardware: {vcpus: 32, memory_gib: 120}
+        price: 1.6
         nodes: {min: 0, max: 2}
 
   # A Shared VPC, account and bucket of your own. Google must first open us-central2 to the project.
@@ -80,6 +82,7 @@ tpu_requests:
     slices: 2
     node_prefix: finetune
     capacity: guaranteed
+    price: 3.22
     min_duration: 12h
     valid_after: 2099-01-10T09:00:00Z
     valid_until: 2099-01-12T09:00:00+01:00

@@ -75,7 +75,7 @@ class Listener:
             self._emit(Event(kind, verb, step.urn, step.type))
 
     def _note(self, note: DiagnosticEvent) -> None:
-        text = _COLOUR.sub("", note.message).strip()
+        text = messages.plainly(_COLOUR.sub("", note.message))
         urn = note.urn if note.urn and "pulumi:pulumi:Stack::" not in note.urn else None
         name = name_of(urn) if urn else ""
         line = f"{name}: {text}" if name not in text else text

@@ -14,6 +14,7 @@ LOCK_HOLDER = re.compile(
 FAILED_CHECK = re.compile(r"(?:\S+: )?\S+ resource '(?P<name>[^']+)' has a problem: (?P<reason>.*)")
 CLOSING_REMARK = re.compile(
     r"(update|preview) failed$|an unhandled error occurred|Program failed with"
+    r"|expected resource operations for .* but none were seen"
 )
 TORN_READ = r"(?s).*failed to load checkpoint"
 """A backend on disk fails a read that meets an update's write."""
@@ -72,6 +73,11 @@ def remedy(report: str, stack: str) -> str | None:
         if found := re.search(pattern, report, re.IGNORECASE):
             return line.format(stack=stack, **found.groupdict())
     return None
+
+
+def plainly(text: str) -> str:
+    """A message without the list that a provider wraps around a single error."""
+    return re.sub(r"1 error occurred:\s+\* ", "", text).strip()
 
 
 def stderr_of(error: Exception) -> str:

@@ -82,7 +82,7 @@ def _search(
     keys |= set(billed_objects.borrowed(fleet))
     every_search = [
         *searches.on_aws(Clouds, fleet, present, places, known, keys),
-        *searches.on_gcp(Clouds, fleet, present, places, known),
+        *searches.on_gcp(Clouds, fleet, present, places, known, keys),
     ]
     results = threads.each(_run, every_search)
     told = known - {one.id for one in state.resources}  # As the backups that `destroy` names are.

@@ -5,6 +5,7 @@ from collections.abc import Collection
 from datetime import UTC, datetime, timedelta
 
 from accelfleet import kinds
+from accelfleet.catalog.kubernetes import minor
 from accelfleet.clouds import threads
 from accelfleet.clouds.clients import Clouds
 from accelfleet.clouds.errors import CloudError
@@ -24,7 +25,7 @@ from accelfleet.kinds.live import GONE, UNREAD, Live
 from accelfleet.plan.exported import outputs_of
 from accelfleet.plan.guard.applied import unapplied
 from accelfleet.plan.guard.stack_cost import overspent
-from accelfleet.plan.nodes import UNKNOWN
+from accelfleet.plan.nodes import UNKNOWN, Node
 from accelfleet.plan.status.attention import WITHIN, attention
 from accelfleet.plan.status.models import (
     NOT_CREATED,
@@ -82,11 +83,12 @@ def _cluster(result: Survey, held: Holding, seen: Live) -> None:
     """A HyperPod cluster speaks for the EKS control plane under it, while that is well."""
     known = result.clusters.get(held.name)
     if not known or known.status == "ACTIVE" or (held.sort.created and seen.status != "ACTIVE"):
-        version = known.model_dump(include=set(Versioned.model_fields)) if known else {}
+        version = known.model_dump(include={*Versioned.model_fields, "fee_from"}) if known else {}
         found = ClusterStatus(
             kind=held.sort.noun, status=seen.status, message=seen.message, **version
         )
         result.clusters[held.name] = found
+    result.clusters[held.name].fee_from = seen.fee_from or result.clusters[held.name].fee_from
 
 
 def _version(shown: Versioned, seen: Live) -> None:
@@ -137,6 +139,7 @@ def _groups(
             name += " (another group)"
         pool = PoolStatus(status=seen.status, managed=dropped or ours)
         pool.message = "The next `up` deletes it." if dropped else None
+        pool.behind = seen.outdated and f"Its image {seen.outdated}."
         pool.count(seen.nodes, seen.target or 0)
         result.pools[name] = pool
 
@@ -157,6 +160,8 @@ def _nodes(result: Survey, found: Census, draining: Collection[str]) -> None:
         pool.current_count, pool.unhealthy = 0, {}
         pool.count(states, 0)
         pool.cordoned = [node.name or node.id or "" for node in rows[name] if node.cordoned]
+        if not pool.version:
+            _kubelets(pool, rows[name], result.clusters.get(name.partition("/")[0]))
         pool.draining = name in draining
         if pool.draining and listed and all(node.jobs is not None for node in rows[name]):
             pool.jobs = sorted({job for node in rows[name] for job in node.jobs or ()})
@@ -166,6 +171,16 @@ def _nodes(result: Survey, found: Census, draining: Collection[str]) -> None:
         request.unhealthy = dict(states)
     noted = {one.name for one in result.unread}
     result.note(*(one for one in found.unread if one.name not in noted))
+
+
+def _kubelets(pool: PoolStatus, nodes: list[Node], cluster: ClusterStatus | None) -> None:
+    """Give a pool whose cloud names no version that of its oldest node."""
+    if oldest := min((minor(node.version) for node in nodes if node.version), default=None):
+        pool.version = f"1.{oldest}"
+        if cluster and cluster.version and oldest < minor(cluster.version):
+            pool.behind = (
+                f"It has nodes at {pool.version}, and its cluster is at {cluster.version}."
+            )
 
 
 def _request(result: Survey, resource: Resource, held: Holding) -> None:

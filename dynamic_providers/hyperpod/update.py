@@ -138,6 +138,13 @@ class Update:
         ]
         return part
 
+    def without(self, groups: Collection[str]) -> Self:
+        """The part of the plan that concerns none of these groups."""
+        part = copy(self)
+        part.want = {name: group for name, group in self.want.items() if name not in groups}
+        part.changes = [change for change in self.changes if change.group not in groups]
+        return part
+
     def refusals(self) -> Iterator[str]:
         """The edits that AWS forbids in place."""
         for change in self.changes:

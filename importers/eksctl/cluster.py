@@ -6,7 +6,7 @@ from typing import Any
 
 from accelfleet.catalog.eks_extras import EXTRAS
 from accelfleet.config.aws.kubernetes import DEFAULT_VERSION
-from accelfleet.config.data import Json
+from accelfleet.config.data import Json, at
 from accelfleet.config.eks.cluster import EksSpec
 from accelfleet.config.file.loader import parse_fleet
 from accelfleet.importers.draft import Dispensable, part_at, plain, text, texts
@@ -17,7 +17,6 @@ from accelfleet.importers.source import Source, SourceField
 from accelfleet.importers.writing import without_blanks
 
 _KEY = "eks"
-_DEFAULT_VERSION = "1.34"
 _WIDEST_VPC = "10.0.0.0/13"
 _ALWAYS_INSTALLED = (
     "vpc-cni",
@@ -103,7 +102,7 @@ def _control_plane(root: SourceField) -> Json:
     services = root["kubernetesNetworkConfig"]
     same_as(services["ipFamily"], "IPv4", "The cluster uses IPv4.")
     return {
-        "version": text(version) if named else _DEFAULT_VERSION,
+        "version": text(version) if named else DEFAULT_VERSION,
         "api_cidrs": _api_cidrs(root),
         "service_cidr": text(services["serviceIPv4CIDR"]),
         "oidc": root["iam"]["withOIDC"].flag() or None,
@@ -225,10 +224,15 @@ def _settle(draft: Json, cluster: dict[str, Any]) -> EksSpec | None:
     spec = parse_fleet(without_blanks(plain(draft))).clusters[_KEY]
     assert isinstance(spec, EksSpec)
     # A new pool has the node monitoring agent too.
-    if not spec.system_pool and any(spec.system_problems(more_daemons=1)):
+    if not spec.system_pool and (any(spec.system_problems(more_daemons=1)) or _may_empty(spec)):
         del cluster["system_pool"]
         return _settle(draft, cluster)
     return spec
+
+
+def _may_empty(spec: EksSpec) -> bool:
+    """Whether the controllers would keep a node of a pool that seems to scale to nothing."""
+    return bool(spec.hosts) and not any(pool.nodes.min for pool in spec.hosts.values())
 
 
 def _notes(spec: EksSpec, groups: Groups, root: SourceField) -> Iterator[str]:
@@ -239,7 +243,7 @@ def _notes(spec: EksSpec, groups: Groups, root: SourceField) -> Iterator[str]:
     if not spec.kubernetes.version:
         yield f"The cluster gets Kubernetes {DEFAULT_VERSION}, in place of the file's."
     if spec.system_pool:
-        yield "No group can run DNS and the controllers, so a `system` pool is added, and billed."
+        yield "No group always has room for the controllers, so a `system` pool is added, and billed."
     if spec.runs_autoscaler:
         yield "Cluster Autoscaler is installed, and removes a pool's idle nodes down to its `min`."
     if "cloudwatch" in spec.install:
@@ -248,4 +252,10 @@ def _notes(spec: EksSpec, groups: Groups, root: SourceField) -> Iterator[str]:
         yield (
             "Unlike with eksctl, every pool is a managed node group of private nodes, accelerator "
             "nodes are tainted, and pods do not get their node's IAM rights by default."
+        )
+    hops = "launchTemplate.MetadataOptions.HttpPutResponseHopLimit"
+    if opened := [name for name, pool in spec.pools.items() if at(pool.overrides, hops)]:
+        yield (
+            f"As with eksctl, every pod on {', '.join(opened)} DOES get its node's IAM rights. To "
+            "stop that, remove `HttpPutResponseHopLimit`, and give a team an `identity`."
         )

@@ -4,6 +4,7 @@ import os
 import re
 from collections import Counter
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from accelfleet.catalog.hyperpod import LEAST_TIERED_STORAGE
@@ -26,7 +27,7 @@ def convert(source: Source, region: str | None, live_in: str | None = None) -> J
     `live_in` is the account of a live cluster, which the fleet then adopts.
     """
     root, live = source.root, live_in is not None
-    name = root["ClusterName"].required().text()
+    name = root["ClusterName"].text() or _name_of_file(source)
     if not live:
         source.note(
             f"`up` builds a NEW cluster called {name}. If that cluster runs already, import it "
@@ -57,6 +58,24 @@ def convert(source: Source, region: str | None, live_in: str | None = None) -> J
         "labels": _labels(root["Tags"], live),
         "clusters": {"main": cluster | {"overrides": carried.overrides}},
     }
+
+
+def around(groups: Source) -> Source:
+    """The request for a list of groups, which is what `--instance-groups` takes."""
+    file, key = groups.document, "InstanceGroups"
+    lines = {(key, *path): line for path, line in file.lines.items()}
+    source = Source(replace(file, data={key: file.data}, lines=lines))
+    source.note(
+        "The file has only groups, and so names no VPC and no EKS cluster. The fleet is a Slurm "
+        'cluster. For more, write {"InstanceGroups": [...], "VpcConfig": ..., "Orchestrator": ...}.'
+    )
+    return source
+
+
+def _name_of_file(source: Source) -> str:
+    name = key_for(Path(source.document.source).stem, prefix="hyperpod")
+    source.note(f"The file has no ClusterName, so the cluster is called {name}, after the file.")
+    return name
 
 
 def _region(root: SourceField, given: str | None) -> str:

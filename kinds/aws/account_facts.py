@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 from accelfleet.catalog.ec2 import Ec2Type
 from accelfleet.clouds.reservation import Reservation
 from accelfleet.config.data import Json
+from accelfleet.kinds.eks.addons import AddonMoves
 from accelfleet.kinds.live import Live
 
 
@@ -47,6 +48,8 @@ class AwsSite:
     """What `survey` learned for one cluster."""
 
     account: str
+    caller: str = ""
+    """The ARN of the session that read it."""
     zones: Sequence[str]
     """Ids of the zones that have a subnet. The control plane takes the first two."""
     subnets: Mapping[str, Json] = field(default_factory=dict)
@@ -68,7 +71,11 @@ class AwsSite:
     """Of Kubernetes, on a control plane of ours that runs."""
     control_plane: Json | None = None
     """The user's EKS cluster."""
-    addons: frozenset[str] = frozenset()
-    """What that cluster has."""
+    plane: Json | None = None
+    """Either of the two, as EKS describes it, if it runs."""
+    addons: Mapping[str, Json] = field(default_factory=dict)
+    """What it has, as EKS describes them."""
+    addon_moves: AddonMoves | None = None
+    """None until the control plane's version is known."""
     their_addons: frozenset[str] = frozenset()
     """Those of them that accelfleet did not install."""

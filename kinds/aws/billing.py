@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from datetime import date
 
 from accelfleet.catalog.kubernetes import eks_support
-from accelfleet.catalog.prices import ON_DEMAND, Item
+from accelfleet.catalog.prices import ON_DEMAND, OR, Item
 from accelfleet.config.aws.kubernetes import KubernetesClusterSpec
 from accelfleet.config.fleet import FleetSpec
 from accelfleet.kinds import meters
@@ -16,11 +16,11 @@ _DEFAULT_THROUGHPUT = 250
 
 
 def machine(product: str, choice: Iterable[str], region: str, mode: str) -> dict[Item, float]:
-    """The item for one node. A choice of machines has a name that no price list has.
+    """The item for one node, which may be any of a choice of machines.
 
     A reservation is billed at the on-demand rate. Blocks and plans have their own.
     """
-    name = " or ".join(sorted(set(choice) - {""}))
+    name = OR.join(sorted(set(choice) - {""}))
     return {Item(product, name, region, ON_DEMAND if mode == "reservation" else mode): 1}
 
 

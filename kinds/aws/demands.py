@@ -18,7 +18,10 @@ def of_pool(path: KeyPath, pool: AwsPool, place: Placement, draws: Iterable[Draw
     if held and capacity.capacity_block and not held.bounds[0]:
         # AWS lowers the minimum too, as it empties a pool whose Capacity Block ends.
         held = replace(held, bounds=(nodes.min, held.bounds[1]))
-    again = " Run `up` again after that." if nodes.min and not capacity.training_plan else ""
+    start = place.reservation and place.reservation.starts
+    again = (
+        " Run `up` again after that." if nodes.min and not (start or capacity.training_plan) else ""
+    )
     return Demand(
         path=path,
         zones=dict.fromkeys(place.zones, path),

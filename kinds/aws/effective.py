@@ -48,7 +48,8 @@ def as_they_run(
                 if now := _zones(clouds, next(same, old), zone):
                     olds[key] = _with(old, "zone", now)
             # A node group follows its control plane, which its owner may have upgraded.
-            if old.sort is eks.GROUP and (plane := theirs.get(old.cluster or "")):
+            follows = old.sort is eks.GROUP and _VERSION not in news[key].settings
+            if follows and (plane := theirs.get(old.cluster or "")):
                 have, want = (
                     at(eks_live.describe(clouds, one.sort, one.place), "version")
                     for one in (old, plane)

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterable, Iterator
 
-from accelfleet.catalog.hyperpod import minor
+from accelfleet.catalog.kubernetes import minor
 from accelfleet.config.aws.network import AwsNetwork
 from accelfleet.config.base import Problem
 from accelfleet.config.data import Json

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from accelfleet.catalog.ec2 import Ec2Type
 from accelfleet.config.aws.cluster import AwsClusterSpec, AwsPool
@@ -20,6 +20,7 @@ from accelfleet.kinds.aws.account_facts import AwsSite, Footprint, Placement
 from accelfleet.kinds.aws.holdings import CLUSTER_TAG
 from accelfleet.kinds.aws.zones import UsableZones, usable_zones
 from accelfleet.kinds.eks import preflight as eks
+from accelfleet.kinds.eks.addons import AddonMoves, moves
 from accelfleet.kinds.hyperpod import live as hyperpod_live
 from accelfleet.kinds.hyperpod import preflight as hyperpod
 
@@ -52,7 +53,9 @@ def locate(name: str, spec: AwsClusterSpec, account: Account) -> AwsSite:
 
     base = set(at(cluster, "VpcConfig.Subnets") or ())
     used = account.subnets(base.union(*(one.subnets for one in runs.pools.values())), usable.vpc)
-    home, addons = _home(spec, account, usable), eks.addon_tags(theirs, account)
+    home, plane = _home(spec, account, usable), theirs or ours
+    addons = eks.addons_of(plane, account)
+    own = {key: one for key, one in addons.items() if one.get("tags", {}).get(CLUSTER_TAG) == name}
     storage = spec.filesystem and spec.filesystem.zone
     near_home = usable.zones[0] if is_local_zone(home) else home
 
@@ -86,7 +89,8 @@ def locate(name: str, spec: AwsClusterSpec, account: Account) -> AwsSite:
         )
 
     return AwsSite(
-        account=account.id,
+        account=account.caller["Account"],
+        caller=account.caller["Arn"],
         zones=usable.zones,
         subnets=usable.subnets,
         vpc=usable.vpc,
@@ -99,9 +103,21 @@ def locate(name: str, spec: AwsClusterSpec, account: Account) -> AwsSite:
         inherited=bool(usable.vpc and base and base <= set(used)),
         version=ours["version"] if ours else None,
         control_plane=theirs,
-        addons=frozenset(addons),
-        their_addons=frozenset(one for one in addons if addons[one].get(CLUSTER_TAG) != name),
+        plane=plane,
+        addons=addons,
+        addon_moves=_addon_moves(spec, plane, own, account),
+        their_addons=frozenset(addons.keys() - own.keys() if theirs else ()),
     )
+
+
+def _addon_moves(
+    spec: AwsClusterSpec, plane: Json | None, own: Mapping[str, Json], account: Account
+) -> AddonMoves | None:
+    running = plane["version"] if plane else None
+    if not (isinstance(spec, KubernetesClusterSpec) and is_known(running)):
+        return None
+    target, pins = spec.kubernetes.target(running), dict[Any, str](spec.kubernetes.addons)
+    return moves(own, pins, running or target, target, account)
 
 
 def _require_none(name: str, problems: Iterable[Problem]) -> None:
@@ -117,8 +133,7 @@ def _unmovable(
     if plane and isinstance(spec, KubernetesClusterSpec) and spec.kubernetes.version:
         yield from immutable.version_problems(spec.kubernetes.version, plane["version"])
     if isinstance(spec, EksSpec) and not spec.kubernetes.version:
-        version = plane["version"] if plane else spec.kubernetes.first_version
-        yield from spec.release_problems(version)
+        yield from spec.release_problems(spec.kubernetes.target(at(plane, "version")))
 
 
 def _subnet_zone(pool: AwsPool, usable: UsableZones) -> str | None:

@@ -11,11 +11,13 @@ from typing import TYPE_CHECKING
 
 from accelfleet.clouds.quota import Quota
 from accelfleet.config.aws.cluster import AwsClusterSpec, AwsPool
+from accelfleet.config.aws.kubernetes import KubernetesClusterSpec
 from accelfleet.config.base import Finding, Problem
-from accelfleet.config.eks.cluster import EksPoolSpec
+from accelfleet.config.eks.cluster import EksPoolSpec, EksSpec
 from accelfleet.config.hyperpod.cluster import HyperPodClusterSpec
 from accelfleet.config.hyperpod.pool import InstanceGroup
 from accelfleet.kinds import reservations
+from accelfleet.kinds.aws import versions
 from accelfleet.kinds.aws.account_facts import AwsSite, Placement
 from accelfleet.kinds.aws.holdings import CLUSTER_TAG
 from accelfleet.kinds.eks import preflight as eks
@@ -53,6 +55,10 @@ def findings(
         every += demands.values()
         if isinstance(spec, HyperPodClusterSpec):
             yield from hyperpod.findings(name, spec, site, account)
+        if isinstance(spec, KubernetesClusterSpec):
+            yield from versions.findings(name, spec, site, account)
+        if isinstance(spec, EksSpec):
+            yield from eks.blind_agent(name, spec, site)
         yield from _addresses(name, spec, site, demands)
         for key, pool in spec.all_pools.items():
             yield from _on_sale(demands[key], pool, site.pools[key], account)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from accelfleet.config.data import Json
@@ -18,14 +18,15 @@ if TYPE_CHECKING:
     from accelfleet.clouds.aws.client import AwsAccess
     from accelfleet.clouds.clients import Clouds
 
-BACKUP, LOGS = "FSx backup", "log group"
+BACKUP, LOGS, VOLUME = "FSx backup", "log group", "EBS volume"
+_VOLUME, _BALANCER = "aws:ebs/volume:Volume", "aws:lb/loadBalancer:LoadBalancer"
 _BACKUP, _LOGS = "aws:fsx/backup:Backup", "aws:cloudwatch/logGroup:LogGroup"
 _GOING = ("deleting", "deleted", "failed")
 _BY_TAG = {
     "s3": ("aws:s3/bucket:Bucket", "S3 bucket"),
     "aps": ("aws:amp/workspace:Workspace", "Prometheus workspace"),
 }
-_LASTING = (_BACKUP, _LOGS, *(token for token, _ in _BY_TAG.values()))
+_LASTING = (_BACKUP, _LOGS, _VOLUME, *(token for token, _ in _BY_TAG.values()))
 GATEWAY, ADDRESS = "aws:ec2/natGateway:NatGateway", "aws:ec2/eip:Eip"
 
 
@@ -185,3 +186,33 @@ def stores(access: AwsAccess) -> Iterator[Thing]:
         yield _thing(
             access.region, token, path.rpartition("/")[2], "ACTIVE", _tags(one), called=noun
         )
+
+
+def claimed(
+    access: AwsAccess, owners: Mapping[str, str], known: Collection[Key]
+) -> Iterator[Thing]:
+    """The volumes and load balancers that were made from inside clusters that are not `known`.
+
+    `owners` gives the Pulumi name of each control plane, by its name in EKS.
+    """
+    for plane, owner in owners.items():
+        if not other_than([Thing(eks.CLUSTER.token, plane, access.region)], known):
+            continue
+        ours, key = {CLUSTER_TAG: owner}, f"kubernetes.io/cluster/{plane}"
+        spare = [{"Name": "tag-key", "Values": [key]}, {"Name": "status", "Values": ["available"]}]
+        for one in access.listed("ec2", "DescribeVolumes", "Volumes", Filters=spare):
+            yield _thing(
+                access.region, _VOLUME, one["VolumeId"], f"{one['Size']} GiB", ours, VOLUME
+            )
+        # The first tag is that of Kubernetes' own controller, and the second of AWS's.
+        for tag in ({"Key": key}, {"Key": "elbv2.k8s.aws/cluster", "Values": [plane]}):
+            asked = {
+                "TagFilters": [tag],
+                "ResourceTypeFilters": ["elasticloadbalancing:loadbalancer"],
+            }
+            for one in access.listed(
+                "resourcegroupstaggingapi", "GetResources", "ResourceTagMappingList", **asked
+            ):
+                yield _thing(
+                    access.region, _BALANCER, one["ResourceARN"], "ACTIVE", ours, "load balancer"
+                )

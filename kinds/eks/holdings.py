@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from accelfleet.config.aws.kubernetes import DEFAULT_VERSION
@@ -162,6 +162,7 @@ def _settings(cluster: EksSpec, pool: EksPoolSpec, derived_name: str) -> Json:
         pool,
         "nodes",
         "zones",
+        "version",
         zone=" ".join(sorted(pool.named_zones.values())) or None,
         overrides=changes,
         node_config=digest(pool.node_config) if pool.node_config else None,
@@ -171,7 +172,7 @@ def _settings(cluster: EksSpec, pool: EksPoolSpec, derived_name: str) -> Json:
         disk_gib=pool.disk_on(pool.hardware),
         node_role=pool.node_role or own_role or cluster.node_role,
         security_groups=cluster.network.security_groups,
-        kubernetes={"version": cluster.kubernetes.version},
+        kubernetes={"version": pool.version or cluster.kubernetes.version},
     )
 
 
@@ -207,3 +208,20 @@ def recorded(resource: Resource, sort: Sort, owner: str) -> Iterator[Holding]:
         yield Holding(owner, sort, place=place, settings=flat(inputs))
     else:
         yield aws.recorded_filesystem(resource, owner)
+
+
+def remade_at(plane: object) -> str:
+    return (
+        f"This makes the pool again, and EKS does that only at the control plane's version, "
+        f"{plane}. Raise the pool's `version` too."
+    )
+
+
+def unmakeable(after: Sequence[Holding]) -> Iterator[str]:
+    """The held pools that a plan would delete, and then fail to make again."""
+    planes = {one.name: one.settings.get("version") for one in after if one.sort is CLUSTER}
+    for one in after:
+        own, plane = one.settings.get("version"), planes.get(one.cluster or "")
+        remade = one.sort is GROUP and one.replaced_by is not None
+        if remade and own != plane and {own, plane}.isdisjoint((None, NOT_YET)):
+            yield f"{one.name}: {remade_at(plane)}"

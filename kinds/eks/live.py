@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from datetime import UTC, datetime, time
+from collections.abc import Iterator, Mapping, Sequence
+from datetime import UTC, date, datetime, time
 from typing import TYPE_CHECKING
 
+from accelfleet.catalog import ec2_zones
 from accelfleet.catalog.kubernetes import eks_support
 from accelfleet.clouds.aws.stock import is_sold_out
 from accelfleet.config.data import Json, at
-from accelfleet.kinds.common import messages
+from accelfleet.kinds.common import messages, other_zones
 from accelfleet.kinds.eks import health
 from accelfleet.kinds.eks.holdings import ADDON, CLUSTER, GROUP
 from accelfleet.kinds.holding import Holding, Sort
@@ -72,6 +73,7 @@ def as_live(found: Json, scalers: Sequence[Json] | None) -> Live:
         failed=failed,
         version=found.get("version"),
         support_ends=_support_ends(found),
+        fee_from=_fee_from(found),
         sold_out=is_sold_out(trouble or ""),
         bounds=(sizes.get("minSize", 0), sizes.get("maxSize", 0)),
         subnets=found.get("subnets", ()),
@@ -87,6 +89,15 @@ def _support_ends(described: Json) -> datetime | None:
     return datetime.combine(
         support.standard_ends if standard else support.extended_ends, time(), UTC
     )
+
+
+def _fee_from(described: Json) -> date | None:
+    """Only a control plane is billed, and not one that EKS upgrades in its place."""
+    support = eks_support(described.get("version", ""))
+    spared = (
+        "nodegroupName" in described or at(described, "upgradePolicy.supportType") == "STANDARD"
+    )
+    return support.standard_ends if support and not spared else None
 
 
 def scaled_by(described: Json | None) -> list[str]:
@@ -112,3 +123,10 @@ def state_of(instance: Mapping[str, str]) -> str:
     if instance["LifecycleState"] != "InService":
         return instance["LifecycleState"]
     return RUNNING if instance["HealthStatus"].lower() == "healthy" else "Unhealthy"
+
+
+def elsewhere(clouds: Clouds, pool: Holding) -> Iterator[str]:
+    filters = [{"Name": "subnet-id", "Values": list(subnets(clouds, pool))}]
+    found = clouds.aws(pool.place).listed("ec2", "DescribeSubnets", "Subnets", Filters=filters)
+    selling = ec2_zones.zones_of(str(pool.hardware)).get(pool.place["region"], [])
+    yield other_zones(pool, {one["AvailabilityZoneId"] for one in found}, selling)

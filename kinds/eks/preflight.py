@@ -5,19 +5,25 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import TYPE_CHECKING
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import yaml
 
 from accelfleet.catalog import ec2
 from accelfleet.catalog.machine import HardwareError
+from accelfleet.catalog.nodes import DEVICES
 from accelfleet.clouds.quota import Quota
+from accelfleet.clouds.reservation import Condition
 from accelfleet.config.aws.cluster import AwsClusterSpec
 from accelfleet.config.aws.kubernetes import KubernetesClusterSpec
-from accelfleet.config.base import Problem
-from accelfleet.config.data import Json, KeyPath, at
+from accelfleet.config.base import Finding, Problem
+from accelfleet.config.data import Json, KeyPath, at, items_at
 from accelfleet.config.eks.cluster import EksPoolSpec, EksSpec
+from accelfleet.config.eks.overrides import TEMPLATE
 from accelfleet.config.pending import is_known
 from accelfleet.kinds.aws import demands
-from accelfleet.kinds.aws.account_facts import Footprint, Placement
+from accelfleet.kinds.aws.account_facts import AwsSite, Footprint, Placement
 from accelfleet.kinds.aws.holdings import CLUSTER_TAG
 from accelfleet.kinds.eks import live
 from accelfleet.kinds.eks.holdings import ADDON, CLUSTER, GROUP, MACHINE_TAG, RESERVATION_TAG
@@ -27,6 +33,7 @@ from accelfleet.kinds.preflight import Demand, Draw
 if TYPE_CHECKING:
     from accelfleet.clouds.aws.account import Account
 
+_AGENT = "eks-node-monitoring-agent"
 # Families, the name that their vCPU quotas go by, and the on-demand and spot quotas' codes.
 _VCPU_QUOTAS = [
     ("p", "P", "L-417A185B", "L-7212CCBC"),
@@ -65,10 +72,8 @@ def _parts(sort: Sort, plane: str, account: Account) -> dict[str, Json]:
     return {name: one for name, one in found.items() if one}
 
 
-def addon_tags(plane: Json | None, account: Account) -> dict[str, dict[str, str]]:
-    """The tags of each add-on of the user's own control plane."""
-    found = _parts(ADDON, plane["name"], account) if plane and is_known(plane) else {}
-    return {name: addon.get("tags", {}) for name, addon in found.items()}
+def addons_of(plane: Json | None, account: Account) -> dict[str, Json]:
+    return _parts(ADDON, plane["name"], account) if plane and is_known(plane) else {}
 
 
 def plane_problems(
@@ -87,6 +92,24 @@ def plane_problems(
             f"{name} takes no access entries. Run `aws eks update-cluster-config --name {name} "
             "--access-config authenticationMode=API_AND_CONFIG_MAP`.",
         )
+
+
+def blind_agent(name: str, spec: EksSpec, site: AwsSite) -> Iterator[Finding]:
+    """Warn if the user's own monitoring agent cannot run its GPU reader on our tainted nodes."""
+    devices = (site.pools[key].machine.accelerator for key in spec.pools)
+    if _AGENT not in site.their_addons or not any(one and one.type == "gpu" for one in devices):
+        return
+    values = yaml.safe_load(site.addons[_AGENT].get("configurationValues") or "{}")
+    if not any(
+        one.get("key") in (None, DEVICES["gpu"])
+        for one in items_at(values, "dcgmAgent.tolerations")
+    ):
+        message = (
+            f"The DCGM pod of your add-on {_AGENT} does not tolerate the GPU nodes' taint, so "
+            "they will report DCGMError, and no real fault. Add `dcgmAgent: {tolerations: "
+            "[{operator: Exists}]}` to that add-on's configuration."
+        )
+        yield Finding(Problem((name, "kubernetes", "existing"), message), blocks=False)
 
 
 def footprint(name: str, spec: EksSpec, account: Account) -> Footprint:
@@ -126,7 +149,16 @@ def demand(path: KeyPath, pool: EksPoolSpec, place: Placement, region: str) -> D
         *_draws(pool.machine, place.machine.vcpus, pool.capacity.mode, region),
         *demands.interfaces(place, region, efa=pool.uses_efa(place.machine)),
     ]
-    return demands.of_pool(path, pool, place, draws)
+    given = pool.overrides.get(TEMPLATE) or {}
+    meets: dict[Condition, Any] = {
+        "platform": "Linux/UNIX",
+        "tenancy": at(given, "Placement.Tenancy") or "default",
+        "interruptible": "interruptible" in (at(given, "InstanceMarketOptions.MarketType") or ""),
+    }
+    # A pool that names no placement group takes its reservation's.
+    if named := at(given, "Placement.GroupName") or pool.placement_group:
+        meets["placement"] = named
+    return replace(demands.of_pool(path, pool, place, draws), meets=meets)
 
 
 def draws(pool: Holding) -> Iterator[Draw]:

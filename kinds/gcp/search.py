@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from accelfleet.clouds.errors import unless_off
 from accelfleet.config.data import Json, at
-from accelfleet.kinds.billed_objects import Thing
+from accelfleet.kinds.billed_objects import Key, Thing, other_than
 from accelfleet.kinds.gke import holdings as gke
 from accelfleet.kinds.gke import live as gke_live
 from accelfleet.kinds.tpu import holdings as tpu
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from accelfleet.clouds.clients import Clouds
     from accelfleet.clouds.gcp.client import GcpAccess
 
+DISK, _DISK = "persistent disk", "gcp:compute/disk:Disk"
 ROUTER = "gcp:compute/router:Router"
 _BUCKET = re.compile(r"(.+)-(?:jobs|builds)-[0-9a-f]{7}")
 """A cluster's Pulumi name, the bucket's purpose, and Pulumi's random suffix."""
@@ -96,3 +97,26 @@ def gateways(access: GcpAccess, region: str) -> Iterator[Thing]:
         if one.get("nats"):
             name = one["name"]
             yield Thing(ROUTER, f"{path}/{name}", "", name, "ACTIVE", called="Cloud NAT gateway")
+
+
+def claimed(
+    access: GcpAccess, owners: Mapping[str, str], known: Collection[Key]
+) -> Iterator[Thing]:
+    """The disks that were claimed in clusters that are not `known`.
+
+    `owners` gives the Pulumi name of each cluster, by its path.
+    """
+    for path, owner in owners.items():
+        if not other_than([Thing(gke.CLUSTER.token, path)], known):
+            continue
+        _, _, _, location, _, name = path.split("/")
+        labels = {"goog-k8s-cluster-name": name, "goog-k8s-cluster-location": location}
+        chosen = " ".join(f'(labels.{key} = "{value}")' for key, value in labels.items())
+        every = f"projects/{access.project}/aggregated/disks"
+        for page in unless_off(partial(access.pages, "compute", every, filter=chosen)):
+            for one in (
+                d for scope in page.get("items", {}).values() for d in scope.get("disks", [])
+            ):
+                if not one.get("users"):
+                    id_, size = one["selfLink"][one["selfLink"].index("projects/") :], one["sizeGb"]
+                    yield Thing(_DISK, id_, "", owner, f"{size} GiB", called=DISK, lasting=True)

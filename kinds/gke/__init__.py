@@ -12,6 +12,7 @@ KIND = Kind(
     billing=billing.BILLING,
     needs=needs.of,
     hosting=nodes.hosting,
+    elsewhere=live.elsewhere,
     read=live.read,
     reservation=live.reservation,
     describe=live.describe,

@@ -9,6 +9,7 @@ from ipaddress import IPv4Network
 from typing import Any
 
 from accelfleet.catalog import gce
+from accelfleet.catalog.kubernetes import is_at
 from accelfleet.catalog.machine import HardwareError
 from accelfleet.config.cluster import POOL_LABEL, SYSTEM_POOL
 from accelfleet.config.data import NOT_YET, Json, at, items_at
@@ -66,6 +67,13 @@ def _upgraded(old: str | None, new: str | None) -> Effect:
     return HARMLESS if now <= was and new != NOT_YET else RECREATED
 
 
+def _other_version(old: str | None, new: str | None) -> Effect:
+    """A pool that names no version keeps its own, and only the cloud knows which that is."""
+    if new is None or is_at(old, new):
+        return HARMLESS
+    return RECREATED if old else UNKNOWN
+
+
 CLUSTER = Sort(
     "gke.cluster",
     "GKE cluster",
@@ -107,7 +115,8 @@ NODE_POOL = Sort(
         # GKE makes every node again at once, whatever the maintenance window.
         Edit("disk", "nodeConfig.diskSizeGb nodeConfig.diskType nodeConfig.bootDisk", RECREATED),
         Edit("system_machine", "nodeConfig.machineType nodeConfig.resourceLabels", RECREATED),
-        Edit("", "version nodeConfig.imageType nodeConfig.gvnic", RECREATED),
+        Edit("version", "", _other_version),
+        Edit("", "nodeConfig.imageType nodeConfig.gvnic", RECREATED),
         Edit("", "nodeConfig.kubeletConfig nodeConfig.linuxNodeConfig", RECREATED),
         Edit("", "nodeConfig.workloadMetadataConfig networkConfig.enablePrivateNodes", RECREATED),
         Edit("labels taints", "nodeConfig.labels nodeConfig.taints nodeConfig.tags", HARMLESS),

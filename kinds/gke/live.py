@@ -10,10 +10,13 @@ from datetime import UTC, datetime
 from functools import partial
 from typing import TYPE_CHECKING
 
+from accelfleet.catalog import gce, gce_zones
+from accelfleet.catalog.machine import HardwareError
 from accelfleet.clouds.errors import CloudError, unless_off
 from accelfleet.clouds.gcp.addresses import Address, User
 from accelfleet.config.data import Json, at
-from accelfleet.kinds.common import messages
+from accelfleet.config.gcp.settings import region_of
+from accelfleet.kinds.common import messages, other_zones
 from accelfleet.kinds.gke.holdings import CLUSTER, NODE_POOL, REGISTRY, size_of
 from accelfleet.kinds.holding import Holding, Sort
 from accelfleet.kinds.live import NOTHING, RUNNING, UNREAD, Live
@@ -99,6 +102,7 @@ def as_live(pool: Json, scalers: Scalers, applied: int = 0) -> Live:
         waiting=status == "PROVISIONING",
         by_zone=by_zone if known and len(by_zone) > 1 else {},
         version=pool.get("version"),
+        settings={"version": pool["version"]} if "version" in pool else {},
         sold_out=any(one.get("code") == "GCE_STOCKOUT" for one in pool.get("conditions", [])),
         bounds=limits if scaling.get("enabled") else (size, size),
         described=pool,
@@ -122,6 +126,14 @@ def reservation(clouds: Clouds, pool: Holding, written: str) -> Reservation:
     zone, *_ = pool.settings.get("nodeLocations") or [location]
     user: User = "tpu pool" if str(pool.hardware).startswith(("ct", "tpu")) else "pool"
     return clouds.gcp_reservation(pool.place, Address.of(written, project, zone), user)
+
+
+def elsewhere(clouds: Clouds, pool: Holding) -> Iterator[str]:
+    tried = pool.settings.get("nodeLocations") or []
+    with suppress(HardwareError):
+        if tried and (offer := gce_zones.of_machine(gce.lookup(str(pool.hardware)))):
+            near = (zone for zone in offer.zones if region_of(zone) == region_of(tried[0]))
+            yield other_zones(pool, tried, near)
 
 
 def cancel(clouds: Clouds, holding: Holding) -> None:

@@ -13,20 +13,22 @@ from accelfleet.clouds.errors import Busy, CloudError
 from accelfleet.clouds.waiting import patiently
 from accelfleet.config.data import Json, at, items_at
 from accelfleet.config.fleet import FleetSpec
-from accelfleet.config.gke.cluster import GkeSpec
+from accelfleet.config.gke.cluster import GkeSpec, is_older
 from accelfleet.kinds.common import messages
 from accelfleet.kinds.gke import holdings as gke
 from accelfleet.kinds.gke import live
 from accelfleet.kinds.holding import Holding
 from accelfleet.kinds.hosting import Hosting
 from accelfleet.kinds.live import RUNNING
-from accelfleet.kinds.vm import PATIENCE, Action, Failures, Vm, batches
+from accelfleet.kinds.vm import PATIENCE, Action, Failures, Mend, Vm, batches
 
 if TYPE_CHECKING:
     from accelfleet.clouds.clients import Clouds
     from accelfleet.clouds.gcp.client import GcpAccess
 
 _VERBS = {"remove": "deleteInstances", "replace": "recreateInstances"}
+_REBOOTS = "1.37.0-gke.3503000"
+"""From this version, GKE drains and reboots a node by itself when it is asked to."""
 _MOST = 1000
 """Instances in one call."""
 
@@ -46,7 +48,8 @@ def _zone(group: str) -> str:
 
 
 def listed(clouds: Clouds, pool: Holding, siblings: Sequence[Holding]) -> list[Vm]:
-    urls = (live.describe(clouds, gke.NODE_POOL, pool.place) or {}).get("instanceGroupUrls", [])
+    described = live.describe(clouds, gke.NODE_POOL, pool.place) or {}
+    urls, labels = described.get("instanceGroupUrls", []), _labels(pool, described)
     gcp, whole = clouds.gcp(pool.place), slice_of(pool)
     return [
         Vm(
@@ -57,12 +60,25 @@ def listed(clouds: Clouds, pool: Holding, siblings: Sequence[Holding]) -> list[V
             leaving=one.get("currentAction") in ("DELETING", "ABANDONING"),
             group=group,
             slice=whole,
+            labels=labels,
+            no_spare=str(pool.hardware).startswith("a4x"),
         )
         for group in (url[url.index("projects/") :] for url in urls)
         for one in gcp.listed(
             "compute", f"{group}/listManagedInstances", "managedInstances", "POST", maxResults=500
         )
     ]
+
+
+def _labels(pool: Holding, described: Json) -> dict[Mend, str]:
+    """GKE's own labels for a GPU node, from its guides to managing and troubleshooting them."""
+    labels: dict[Mend, str] = {}
+    if pool.reservation and str(pool.hardware).startswith(("a3-", "a4")):
+        labels["report"] = "cloud.google.com/fault-behavior"
+    version = described.get("version")
+    if at(described, "config.accelerators") and version and not is_older(version, _REBOOTS):
+        labels["reboot"] = "cloud.google.com/perform-reboot"
+    return labels
 
 
 def _status(instance: Json) -> str:
@@ -137,6 +153,7 @@ def hosting(fleet: FleetSpec, cluster: str, pool: str) -> Hosting:
     spec = fleet.clusters[cluster]
     assert isinstance(spec, GkeSpec)
     common = Hosting(
+        gpu_driver="/usr/local/nvidia/lib64",
         jobset=spec.has_jobset(),
         buckets={"jobs": spec.buckets.jobs, "builds": spec.buckets.builds},
         bucket_claim=None if spec.existing else bool(spec.buckets.mount),

@@ -6,16 +6,24 @@ from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from accelfleet.catalog import gce
+from accelfleet.catalog.kubernetes import GKE_SKEW, skew_fault
 from accelfleet.catalog.machine import HardwareError
 from accelfleet.clouds.gcp.addresses import machine_name, units_of
+from accelfleet.clouds.reservation import Condition
 from accelfleet.clouds.threads import side_by_side
 from accelfleet.config.base import Finding, Problem
-from accelfleet.config.data import Json, at
+from accelfleet.config.data import Json, at, items_at
 from accelfleet.config.gcp.settings import GcpSettings
-from accelfleet.config.gke.cluster import ACCELERATOR_NETWORKS, GkeSpec, is_older, network_problems
+from accelfleet.config.gke.cluster import (
+    ACCELERATOR_NETWORKS,
+    NCCL_INSTALLER,
+    GkeSpec,
+    is_older,
+    network_problems,
+)
 from accelfleet.config.gke.hardware import GPU_DRIVERS
 from accelfleet.config.gke.pool import GkePoolSpec, start_in_each
 from accelfleet.config.pending import is_known
@@ -41,6 +49,9 @@ class Deployed:
     """Those of them for which the file now asks other hardware, terms or zones."""
     cluster: Json = field(default_factory=dict)
     """The user's own cluster, as GKE describes it."""
+    version: str | None = None
+    """That of its control plane, or of its channel for a new one. It is read only if a pool needs
+    it."""
 
     @property
     def staying(self) -> dict[str, Live]:
@@ -72,7 +83,9 @@ def locate(
     paths = {name: path_of(name, spec, gcp) for name, spec in clusters.items()}
     paths = {name: path for name, path in paths.items() if is_known(path)}
     listed = side_by_side(pools_of, paths.values())
-    borrowed = (path for name, path in paths.items() if clusters[name].existing)
+    borrowed = (
+        path for name, path in paths.items() if clusters[name].existing or _minds(clusters[name])
+    )
     theirs = side_by_side(partial(described, project, CLUSTER), borrowed)
     every = (pool for pools in listed.values() for pool in pools or [])
     scalers = side_by_side(scalers_in, (zone for pool in every for zone, _ in live.groups(pool)))
@@ -92,10 +105,31 @@ def locate(
             known=listed[path] is not None,
             pools={name: live.as_live(found[name], scalers) for name in wanted},
             replaced=[name for name, keys in edits.items() if NODE_POOL.is_replaced_by(keys)],
-            cluster=theirs.get(path) or {},
+            cluster=(spec.existing and theirs.get(path)) or {},
+            version=_version(spec, path, theirs.get(path), project) if _minds(spec) else None,
         )
 
     return {name: deployed(spec, paths.get(name)) for name, spec in clusters.items()}
+
+
+def _minds(spec: GkeSpec) -> bool:
+    return any(pool.version or pool.nccl_installer for pool in spec.pools.values())
+
+
+def _version(spec: GkeSpec, path: str, cluster: Json | None, project: Project) -> str | None:
+    """The version that the control plane has after this update. `version` is only a minimum."""
+    if running := at(cluster, "currentMasterVersion"):
+        rises = spec.version and is_older(running, spec.version)
+        return spec.version if rises else str(running)
+    if spec.version or spec.existing or cluster is None:
+        return spec.version
+    location = path.partition("/clusters/")[0]
+    read = partial(
+        project.clouds.gcp_object, {"id": path}, "container", f"v1/{location}/serverConfig"
+    )
+    config = project.once(f"the versions that GKE offers in {location}", "container", read)
+    channels = {one["channel"]: one.get("defaultVersion") for one in items_at(config, "channels")}
+    return channels.get(spec.release_channel.upper())
 
 
 def _differing(pool: Json, spec: GkePoolSpec, home: str) -> list[str]:
@@ -176,11 +210,23 @@ def demand(cluster: str, key: str, pool: GkePoolSpec, home: str, site: Deployed)
             *([f"TPU {chips.generation.name}"] if chips else []),
         ],
         each=units_of(1, chips),
+        meets=_meets(pool),
+        placed_by="overrides.placementPolicy.policyName",
         until_then="the pool can get no node until then.",
         # A reservation proves more than a list of offerings does.
         goods=[] if pool.capacity.reservation else goods,
         availability=pool.offer(),
     )
+
+
+def _meets(pool: GkePoolSpec) -> dict[Condition, Any]:
+    """A slice or rack has a policy of ours, and most machines come with their local SSDs."""
+    meets: dict[Condition, Any] = {"named": True}
+    if not pool.domain_vms():
+        meets["placement"] = at(pool.overrides, "placementPolicy.policyName")
+    if gce.ssd_choices(pool.gce_machine().name):
+        meets["local_ssds"] = pool.ssd_count()
+    return meets
 
 
 def draws(pool: Holding) -> Iterator[Draw]:
@@ -211,6 +257,20 @@ def findings(
         yield from _waiting(name, key, pool, site)
         for problem in _unfit_cluster(key, pool, site.cluster, gcp.project):
             yield Finding(problem.under(name), demands[key].grows)
+        if site.version and pool.nccl_installer and is_older(site.version, NCCL_INSTALLER):
+            message = (
+                f"This needs GKE {NCCL_INSTALLER} or later, and the cluster has {site.version}. "
+                "Raise the cluster's `version`, or remove this key."
+            )
+            yield Finding(
+                Problem((name, "pools", key, "nccl_installer"), message), demands[key].grows
+            )
+        if (
+            site.version
+            and pool.version
+            and (fault := skew_fault(pool.version, site.version, GKE_SKEW))
+        ):
+            yield Finding(Problem((name, "pools", key, "version"), fault), blocks=True)
 
 
 def unprotected(name: str, spec: GkeSpec, site: Deployed) -> Iterator[Finding]:

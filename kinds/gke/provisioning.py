@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cache
 
-from accelfleet.catalog import gce, prices
+from accelfleet.catalog import estimates, gce
 from accelfleet.catalog.prices import ON_DEMAND, Item
 from accelfleet.config.gke.pool import GkePoolSpec
 from accelfleet.config.gke.sections import AutoProvisioning
@@ -70,7 +70,9 @@ def _cpu(gib_each: float, region: str) -> Parts:
 
 def _dearest(choices: Iterable[Parts], unpriced: Item) -> Parts:
     def dollars(parts: Parts) -> float:
-        found = [price.dollars * n for item, n in parts.items() if (price := prices.lookup(item))]
+        found = [
+            price.dollars * n for item, n in parts.items() if (price := estimates.price_of(item))
+        ]
         return sum(found) if len(found) == len(parts) else 0
 
     return max(filter(dollars, choices), key=dollars, default={unpriced: 1})

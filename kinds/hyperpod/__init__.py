@@ -23,4 +23,5 @@ KIND = Kind(
     listed=holdings.CLUSTER,
     nodes=nodes.listed,
     mend=nodes.mend,
+    upgrade=nodes.upgrade,
 )

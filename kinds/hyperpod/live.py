@@ -36,6 +36,7 @@ WORKED = MARK + "worked"
 """The tag of a cluster that has been in service. The gate that sees that cannot write to state."""
 PATIENCE = 13 * HOUR
 """The default for each operation on a cluster. CloudFormation gives one twelve hours."""
+_OUTDATED = {"SecurityUpdateRequired": "lacks a security update", "EndOfLife": "is past its end"}
 
 
 def described(clouds: Clouds, place: Place) -> Json | None:
@@ -77,6 +78,7 @@ def groups_in(cluster: Json) -> dict[str, Live]:
             nodes=Counter({RUNNING: group.get("CurrentCount", 0)}),
             bounds=(count, count),
             subnets=vpc.get("Subnets", []),
+            outdated=_OUTDATED.get(group.get("ImageVersionStatus", "")),
             described=group,
         )
 

@@ -16,6 +16,7 @@ from accelfleet.kinds.holding import Holding
 from accelfleet.kinds.hosting import Hosting
 from accelfleet.kinds.hyperpod import holdings as hyperpod
 from accelfleet.kinds.hyperpod import live
+from accelfleet.kinds.hyperpod.fields import as_request, whole_kubernetes
 from accelfleet.kinds.vm import PATIENCE, Action, Failures, Vm, batches
 
 if TYPE_CHECKING:
@@ -69,6 +70,7 @@ def listed(clouds: Clouds, cluster: Holding, siblings: Sequence[Holding]) -> lis
             node["InstanceStatus"].get("Message") or None,
             node.get("LaunchTime"),
             leaving=node["InstanceStatus"]["Status"] == "ShuttingDown",
+            unfilled=not node.get("InstanceId"),
             cannot=_CONTROLLER if roles.get(node["InstanceGroupName"]) == "Controller" else {},
         )
         for node in nodes
@@ -92,18 +94,51 @@ def _remove(clouds: Clouds, place: Place, ids: Sequence[str]) -> Failures:
     def at_rest(most: float) -> int:
         if not (described := live.described(clouds.again(), place)):
             raise CloudError(f"{cluster} no longer exists.")
-        count = int(hyperpod.groups_of(described).get(group, {}).get("TargetCount", 0))
-        if count > most or described["ClusterStatus"] in ("Updating", "SystemUpdating"):
+        own = hyperpod.groups_of(described).get(group, {})
+        count, states = (
+            int(own.get("TargetCount", 0)),
+            {described["ClusterStatus"], own.get("Status")},
+        )
+        if count > most or states & {"Creating", "Updating", "SystemUpdating"}:
             raise Busy(f"{cluster} is {described['ClusterStatus']}, with {count} nodes in {group}")
         return count
 
     failures: Failures = {}
+    patiently(partial(_lower_minimum, clouds, place, len(ids)), PATIENCE)
     left = patiently(lambda: at_rest(float("inf")), PATIENCE)
     for key, batch in _batched("remove", ids):
         failures |= (failed := _send(aws, cluster, "remove", key, batch))
         left = max(left - len(batch) + len(failed), 0)
         patiently(partial(at_rest, left), PATIENCE)
     return failures
+
+
+def _lower_minimum(clouds: Clouds, place: Place, going: int) -> None:
+    """End a group's wait for its minimum, during which AWS deletes none of its nodes."""
+    described = live.described(clouds.again(), place) or {}
+    own = hyperpod.groups_of(described).get(place["group"], {})
+    if (running := own.get("CurrentCount", 0)) >= own.get("MinCount", 0):
+        return
+    # AWS does not say what becomes of a group that an update leaves out, so none is.
+    lists = {key: as_request(described)[key] for key in hyperpod.GROUP_LISTS}
+    for name, group in hyperpod.groups_of(lists).items():
+        if name == place["group"]:
+            group["MinInstanceCount"] = max(running - going, 0)
+        if "KubernetesConfig" in group:
+            group["KubernetesConfig"] = whole_kubernetes(group["KubernetesConfig"])
+    sent = {key: groups for key, groups in lists.items() if groups}
+    clouds.aws(place).call("sagemaker", "UpdateCluster", ClusterName=place["id"], **sent)
+
+
+def upgrade(clouds: Clouds, pool: Holding) -> None:
+    """Give a group HyperPod's newest image, whose kubelet has the control plane's version."""
+    if pinned := [key for key in ("ImageId", "ImageReleaseVersion") if key in pool.settings]:
+        raise CloudError(f"{pool.name} has its own image. Change `overrides.{pinned[0]}` instead.")
+    named = {"ClusterName": pool.place["id"]}
+    groups = [{"InstanceGroupName": pool.place["group"]}]
+    clouds.aws(pool.place).call(
+        "sagemaker", "UpdateClusterSoftware", **named, InstanceGroups=groups
+    )
 
 
 def _batched(action: Action, ids: Sequence[str]) -> list[tuple[str, Sequence[str]]]:
@@ -134,8 +169,17 @@ def _send(aws: AwsAccess, cluster: str, action: Action, key: str, ids: Sequence[
 
 
 def hosting(fleet: FleetSpec, cluster: str, pool: str) -> Hosting:
-    spec, partition = fleet.clusters[cluster], None
+    spec = fleet.clusters[cluster]
     assert isinstance(spec, HyperPodClusterSpec)
-    if isinstance(spec, SlurmSpec):
-        partition = spec.pools[pool].partition or spec.pools[pool].first_name(pool)
-    return Hosting(partition=partition, filesystem=bool(spec.filesystem))
+    common = Hosting(filesystem=bool(spec.filesystem))
+    if not isinstance(spec, SlurmSpec):
+        return common
+    partitions = {
+        name: one.partition or one.first_name(name)
+        for name, one in spec.pools.items()
+        if one.role == "compute"
+    }
+    own = partitions.pop(pool)
+    partners = [name for name in partitions if partitions[name] == own]
+    machines = {name: spec.pools[name].machine for name in partners if spec.pools[name].nodes.max}
+    return replace(common, partition=own, partners=machines)

@@ -13,7 +13,7 @@ from accelfleet.clouds.quota import Quota
 from accelfleet.config.base import Finding, Problem
 from accelfleet.config.data import Json, KeyPath, at
 from accelfleet.config.hyperpod.cluster import HyperPodClusterSpec, HyperPodSpec
-from accelfleet.config.hyperpod.pool import InstanceGroup
+from accelfleet.config.hyperpod.pool import InstanceGroup, StandardGroup
 from accelfleet.config.pending import is_known
 from accelfleet.kinds.aws import demands
 from accelfleet.kinds.aws.account_facts import AwsSite, Footprint, Placement
@@ -75,7 +75,11 @@ def demand(path: KeyPath, pool: InstanceGroup, place: Placement, region: str) ->
     ]
     if place.held and place.held.described.get("TrainingPlanArn") != pool.capacity.training_plan:
         place = replace(place, held=None) if pool.capacity.training_plan else place
-    return demands.of_pool(path, pool, place, draws)
+    found = demands.of_pool(path, pool, place, draws)
+    if isinstance(pool, StandardGroup) and pool.min_nodes:
+        left_out = "Its `min_nodes` is left out until then, or AWS would give the pool up."
+        return replace(found, until_then=f"{found.until_then} {left_out}")
+    return found
 
 
 def draws(pool: Holding) -> Iterator[Draw]:

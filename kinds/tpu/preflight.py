@@ -26,6 +26,8 @@ if TYPE_CHECKING:
     from accelfleet.clouds.gcp.account import Project
 
 _TPU_API = {"v2": "v2", "v3": "v3", "v4": "v4 pod", "v5e": "v5 lite pod"}
+_QUOTA_ID = "TPU{}PerProjectPerZoneForTPUAPI"
+"""As users' logs have them."""
 
 
 def locate(project: Project, zone: str) -> dict[str, Json] | None:
@@ -101,12 +103,18 @@ def draws(request: Holding) -> Iterator[Draw]:
 def _draws(chips: Slice, mode: str, zone: str) -> Iterator[Draw]:
     """What one slice takes. The Cloud TPU API's quotas are its own, and count cores."""
     generation = chips.generation
-    # A single v5e host draws on a quota for serving, whose name Google does not document.
-    if mode not in ("on-demand", "spot") or (generation.name == "v5e" and not chips.multi_host):
+    if mode not in ("on-demand", "spot"):
+        return
+    cores, spot = chips.chips * generation.cores_per_chip, "Preemptible" * (mode == "spot")
+    if generation.name == "v5e" and not chips.multi_host:
+        # One host draws on a quota for serving. Only the id of that for on-demand use is known.
+        if not spot:
+            quota = Quota.on_gcp(_QUOTA_ID.format("V5sLitepodServing"), zone, service="tpu")
+            yield Draw((quota,), cores, "TPU cores")
         return
     model = _TPU_API.get(generation.name, generation.name)
     if generation.name in ("v2", "v3") and chips.multi_host:
         model += " pod"
-    name = f"{'Preemptible ' if mode == 'spot' else ''}TPU {model} cores per project per zone"
-    cores = chips.chips * generation.cores_per_chip
-    yield Draw((Quota.on_gcp(name, zone, service="tpu"),), cores, "TPU cores")
+    name = f"{spot} TPU {model} cores per project per zone".strip()
+    id_ = _QUOTA_ID.format(generation.name.upper() + spot) if model in ("v5p", "v6e") else None
+    yield Draw((Quota.on_gcp(name, zone, service="tpu", older_name=id_),), cores, "TPU cores")

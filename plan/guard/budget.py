@@ -22,7 +22,7 @@ _ROUNDING = 1e-6
 
 
 class PlanCost(Report):
-    """US dollars an hour. Each side is at its own `price`, or at this version's list prices."""
+    """US dollars an hour. Each side is at its own `price`, or at this version's prices."""
 
     before: Dollars
     """During an unfinished swap, as the last finished `up` left it."""
@@ -32,6 +32,8 @@ class PlanCost(Report):
     """The most that is billed at any time during or after this plan, with what it retains."""
     retained: float = 0
     """The part of `after.max` that leaves the stack and goes on billing."""
+    estimated: float = 0
+    """The part of `after.max` that rests on estimates."""
     unpriced: list[str]
     """What has no known price on one side or both, and is left out there."""
     budget: float | None = None
@@ -94,6 +96,7 @@ def compare(
         after=cost.hourly(new),
         peak=cost.hourly((max(peak[0], old[0]), max(peak[1], old[1]))),
         retained=cost.hourly(cost.sum_of(kept)).max,
+        estimated=cost.hourly(cost.estimated([*wanted, *kept])).max,
         unpriced=sorted({one.name for one in (*held, *wanted) if cost.rate(one) is None}),
         budget=budget and budget.an_hour,
         over_budget=why,

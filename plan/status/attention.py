@@ -3,15 +3,21 @@
 from collections.abc import Iterator, Mapping
 from datetime import datetime, timedelta
 
+from accelfleet.catalog.kubernetes import NOTICE, support_notice
 from accelfleet.clouds.reservation import Reservation, when
 from accelfleet.config.outputs import PoolOutputs
 from accelfleet.kinds.live import GONE, UNREAD
 from accelfleet.plan.nodes import UNKNOWN
-from accelfleet.plan.status.models import NOT_CREATED, Attention, PoolStatus, Survey, Versioned
+from accelfleet.plan.status.models import (
+    NOT_CREATED,
+    Attention,
+    ClusterStatus,
+    PoolStatus,
+    Survey,
+    Versioned,
+)
 
 WITHIN = timedelta(days=7)
-NOTICE = timedelta(days=60)
-"""An upgrade makes every node again, so it takes longer to plan than a reservation's end."""
 UNAPPLIED = "The file has changes that are not applied."
 PREVIEW = "Run `preview`."
 
@@ -122,6 +128,9 @@ def _pool(
     if sick:
         fix = "Run `nodes` to find them, and then `node reboot` or `node replace`."
         yield Attention(name=name, kind="unhealthy", why=_nodes(sick), fix=fix)
+    if pool.behind:
+        fix = f"Run `node upgrade` for {name}, at a time that suits its jobs."
+        yield Attention(name=name, kind="behind", why=pool.behind, fix=fix)
     if pool.cordoned:
         why = f"A shrink or a replacement has cordoned {', '.join(pool.cordoned)}."
         fix = "If that run has ended, run it again, or keep the nodes with `kubectl uncordon`."
@@ -159,6 +168,10 @@ def _support(found: Survey, now: datetime, notice: timedelta) -> Iterator[Attent
                 fix="Upgrade it at a time that suits your jobs. The cloud may otherwise charge "
                 "more, or upgrade it for you.",
             )
+        elif isinstance(one, ClusterStatus) and one.fee_from:
+            why = support_notice(one.version or "", notice)
+            fix = "Raise `kubernetes.version` by one, and run `up`."
+            yield from [Attention(name=name, kind="support", why=why, fix=fix)] if why else ()
 
 
 def _reservation(

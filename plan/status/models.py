@@ -1,7 +1,7 @@
 """What `status` finds in the clouds."""
 
 from collections import Counter
-from datetime import datetime
+from datetime import date, datetime
 from typing import Literal
 
 from pydantic import BaseModel, Field
@@ -25,6 +25,8 @@ class ClusterStatus(Versioned):
     kind: str
     status: str
     message: str | None = None
+    fee_from: date | None = None
+    """When the cloud begins to bill more for keeping its version."""
 
 
 class Reserved(BaseModel):
@@ -54,6 +56,8 @@ class PoolStatus(Versioned):
     """Of a draining pool, whether its last job has ended. Null where that is not known."""
     jobs: list[str] | None = None
     """What still runs on a draining pool."""
+    behind: str | None = None
+    """Of a HyperPod pool, how its nodes are out of date."""
     managed: bool = True
     """False for a HyperPod group that the fleet does not name."""
     reservation: Reserved | None = None
@@ -94,7 +98,7 @@ class Attention(BaseModel):
     """A cluster, `cluster/pool`, `tpu_requests/name`, `teams/name`, a stray's id, or the stack."""
     kind: Literal[
         "dead", "failed", "gone", "short", "unhealthy", "stray", "unapplied",
-        "ending", "ended", "idle", "unread", "oversized", "budget", "support",
+        "ending", "ended", "idle", "unread", "oversized", "budget", "support", "behind",
     ]  # fmt: skip
     why: str
     fix: str

@@ -17,12 +17,13 @@ from typing import Any
 from urllib.parse import parse_qsl
 
 from accelfleet.sandbox import access
-from accelfleet.sandbox.aws import eks, eks_objects, fsx, logs
+from accelfleet.sandbox.aws import eks, eks_objects, fsx, logs, vpc
 from accelfleet.sandbox.aws.resources import ACCOUNT, CLUSTERS, NODE_GROUPS
 from accelfleet.sandbox.aws.wire import QUERY_APIS, members, model, query, refused
 from accelfleet.sandbox.calls import Refusal
+from accelfleet.sandbox.kubernetes import volumes
 from accelfleet.sandbox.server import Reply, Request
-from accelfleet.sandbox.store import Json, Store
+from accelfleet.sandbox.store import FakeCloud, Json, Store
 
 _AMPLE = 1_000_000
 _QUOTAS_A_PAGE = 100
@@ -57,10 +58,10 @@ def remember(store: Store, token: str, state: Json) -> None:
         cloud.objects(kind)[state["id"]] = described | {id_key: state["id"], "Tags": tags}
 
 
-def forget(store: Store, token: str, state: Json) -> None:
+def forget(cloud: FakeCloud, token: str, id_: str) -> None:
     if token in _NETWORK:
-        with store.open() as cloud:
-            cloud.objects(_NETWORK[token][0]).pop(state["id"], None)
+        vpc.require_empty(cloud, id_)
+        cloud.objects(_NETWORK[token][0]).pop(id_, None)
 
 
 def _stored(store: Store, kind: str, region: str = "") -> list[Json]:
@@ -116,8 +117,15 @@ def _query(store: Store, region: str, service: str, form: dict[str, str]) -> Rep
         },
         "DescribeSubnets": lambda: _subnets(store, region, filters),
         "DescribeVpcs": lambda: {"Vpcs": _stored(store, "vpcs", region)},
+        "DescribeVolumes": lambda: _volumes(store, filters),
+        **vpc.answers(store, form, filters),
     }
     return query(service, action, answers)
+
+
+def _volumes(store: Store, filters: dict[str, list[str]]) -> Json:
+    with store.open() as cloud:
+        return volumes.ebs(cloud, filters)
 
 
 @cache

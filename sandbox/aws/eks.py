@@ -15,6 +15,8 @@ from accelfleet.sandbox.server import Reply, Request
 from accelfleet.sandbox.store import FakeCloud, Json, Store
 
 SERVICES = ("autoscaling", "eks")
+ACCESS_ENTRIES = "eks-access-entries"
+"""By `cluster:role`, those that somebody else has made."""
 MACHINE_TAGS = "ec2-tags"
 """By the id of an instance or a volume: the `tags` that it was given after its launch."""
 _GROUP_TAG = "aws:autoscaling:groupName"
@@ -61,6 +63,14 @@ def _eks(cloud: FakeCloud, region: str, request: Request) -> Json:
     if elsewhere.intersection(words[2:3]):
         raise objects.missing(f"cluster found for name: {words[2]}")
     match words:
+        case ["GET", "cluster-versions"]:
+            return {"clusterVersions": [{"clusterVersion": one} for one in objects.offered()]}
+        case ["GET", "addons", "supported-versions"]:
+            return _addon_versions(dict(parse_qsl(urlsplit(request.path).query)))
+        case ["GET", "clusters", name, "access-entries", *role]:
+            if found := cloud.objects(ACCESS_ENTRIES).get(f"{name}:{'/'.join(role)}"):
+                return {"accessEntry": found}
+            raise objects.missing(f"access entry found for principal: {'/'.join(role)}")
         case ["GET", "clusters", name]:
             return {"cluster": _public(objects.cluster(cloud, name, region))}
         case ["GET", "clusters", name, "addons"]:
@@ -89,6 +99,19 @@ def _eks(cloud: FakeCloud, region: str, request: Request) -> Json:
         case ["GET", "clusters", _, "updates", id_]:
             return _update(id_)
     raise Refusal(400, "InvalidAction", f"The sandbox does not serve {request.method} {path}.")
+
+
+def _addon_versions(asked: dict[str, str]) -> Json:
+    """The default, and that of the version before, which still works."""
+    name, version = asked["addonName"], asked["kubernetesVersion"]
+    versions = [
+        {
+            "addonVersion": objects.default_addon(name, one),
+            "compatibilities": [{"clusterVersion": version, "defaultVersion": one == version}],
+        }
+        for one in (version, f"1.{int(version.split('.')[1]) - 1}")
+    ]
+    return {"addons": [{"addonName": name, "addonVersions": versions}]}
 
 
 def _public(item: Json) -> Json:

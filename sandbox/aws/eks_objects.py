@@ -4,6 +4,8 @@ Each is kept as EKS describes it. A group's size is `scalingConfig.desiredSize`,
 `instances` say otherwise of its Auto Scaling group.
 """
 
+from accelfleet.catalog import prices
+from accelfleet.catalog.kubernetes import EKS_SUPPORT
 from accelfleet.sandbox import machines
 from accelfleet.sandbox.aws.resources import (
     ADDON,
@@ -28,6 +30,8 @@ DELETED = "eks-deleted"
 PRIVATE = (MADE_AS, "steps", "obtained", "suspended", "groupTags", "madeHere")
 """What the store keeps beside a description. `obtained` caps a group that found no stock."""
 SERVICE_CIDR = "kubernetesNetworkConfig.serviceIpv4Cidr"
+_UNCHOSEN = "v1.0.0-eksbuild.1"
+"""In the store, an add-on that has the default of its cluster's version."""
 _CORE_ADDONS = ("coredns", "kube-proxy", "vpc-cni")
 _AS_GIVEN = ("amiType", "diskSize", "instanceTypes", "nodeRepairConfig", "updateConfig", "version")
 
@@ -87,7 +91,7 @@ def addon_from(made: ProviderSide) -> Json:
     same = ("addonName", "clusterName", "configurationValues", "serviceAccountRoleArn")
     return {key: state[key] for key in same if key in state} | {
         "addonArn": state.get("arn", ""),
-        "addonVersion": state.get("addonVersion", "v1.0.0-eksbuild.1"),
+        "addonVersion": state.get("addonVersion", _UNCHOSEN),
         "status": "ACTIVE",
         "health": {"issues": []},
         "tags": state.get("tags", {}),
@@ -164,7 +168,29 @@ def addons(cloud: FakeCloud, name: str) -> dict[str, Json]:
         for saved in map(addon_from, stacks.recorded(cloud, ADDON).values()):
             found[f"{saved['clusterName']}:{saved['addonName']}"] = saved
     found = {key: addon for key, addon in found.items() if key not in cloud.objects(DELETED)}
-    return {k: v for k, v in (found | cloud.objects(ADDONS)).items() if k.startswith(f"{name}:")}
+    own = {k: v for k, v in (found | cloud.objects(ADDONS)).items() if k.startswith(f"{name}:")}
+    for one in own.values():
+        if one.get("addonVersion") == _UNCHOSEN:
+            one["addonVersion"] = default_addon(one["addonName"], version_of(cloud, name))
+    return own
+
+
+def version_of(cloud: FakeCloud, name: str) -> str:
+    gone = name in cloud.objects(DELETED)
+    return VERSION if gone else str(cluster(cloud, name, "")["version"])
+
+
+def default_addon(name: str, kubernetes: str) -> str:
+    """Made-up versions that rise with Kubernetes'. kube-proxy has Kubernetes' own."""
+    minor = int(kubernetes.split(".")[1])
+    return f"v1.{minor if name == 'kube-proxy' else minor - 15}.0-eksbuild.1"
+
+
+def offered() -> list[str]:
+    """The versions that EKS makes clusters of: those of the calendar, and the two after them."""
+    listed = [v for v, support in EKS_SUPPORT.items() if prices.today() < support.extended_ends]
+    newest = max(int(version.split(".")[1]) for version in EKS_SUPPORT)
+    return [*listed, f"1.{newest + 1}", f"1.{newest + 2}"]
 
 
 def scaling_group(item: Json) -> str:

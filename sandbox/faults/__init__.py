@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from accelfleet.catalog.machine import nearest
 from accelfleet.sandbox import access
+from accelfleet.sandbox.aws import vpc
 from accelfleet.sandbox.faults import nodes as node_faults
 from accelfleet.sandbox.faults import pools as pool_faults
 from accelfleet.sandbox.faults import reservations
@@ -36,6 +37,7 @@ FAULTS = {
     **node_faults.FAULTS,
     **reservations.FAULTS,
     **access.FAULTS,
+    **vpc.FAULTS,
     "clear": "Disarms its faults, restores lost permissions, and brings capacity back.",
 }
 _TIMES = {"throttle": 3, "server-error": 2, "slow-role": 2, "slow-api": 2}
@@ -64,6 +66,8 @@ def inject(store: Store, fault: str, name: str) -> str:
     with store.open() as cloud:
         if fault in access.FAULTS:
             return access.inject(cloud, fault, name)
+        if fault in vpc.FAULTS:
+            return vpc.inject(cloud, fault, name)
         if fault in node_faults.FAULTS:
             return node_faults.inject(cloud, fault, name, part)
         if fault in reservations.FAULTS:
@@ -71,6 +75,7 @@ def inject(store: Store, fault: str, name: str) -> str:
         if fault == "clear":
             node_faults.clear(cloud, name, part)
             _clear(cloud, name)
+            vpc.clear(cloud, name)
             pool_faults.restock(cloud, name, part)
             return f"Cleared the faults of {name}."
         if fault not in _AT_ONCE:

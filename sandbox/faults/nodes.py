@@ -3,12 +3,14 @@
 from accelfleet.catalog.machine import nearest
 from accelfleet.sandbox import vms
 from accelfleet.sandbox.kubernetes import api as kubernetes
+from accelfleet.sandbox.kubernetes import volumes
 from accelfleet.sandbox.store import FakeCloud, Json, answers_to
 
 FAULTS = {
     "unhealthy": "A node fails its cloud's health check. Name its id, or CLUSTER/POOL.",
     "not-ready": "A node runs, but is not Ready in Kubernetes.",
     "busy": "A job's pod starts on a node, and runs until `clear`.",
+    "volume": "A pod's disk is claimed in CLUSTER/NAMESPACE, on EKS or GKE.",
     "refuse-node": "The cloud refuses the next call to replace, reboot or remove a node.",
     "unreachable": "A cluster's Kubernetes API stops answering, until `clear`.",
     "forbidden": "A cluster's Kubernetes API forbids every list, or that of CLUSTER/pods.",
@@ -27,6 +29,8 @@ def inject(cloud: FakeCloud, fault: str, name: str, part: str) -> str:
             closed = {"status": _CLOSES[fault], "given": name}
             cloud.objects(kubernetes.CLOSED)[home] = closed | ({"plural": part} if part else {})
         return f"{name} is now {fault}{f' for {part}' if part else ''}."
+    if fault == "volume":
+        return _claim(cloud, every, name, part or "default")
     meant = _meant(every, name, part)
     vm = next((vm for vm in meant if not _has(cloud, vm, fault)), meant[0] if meant else None)
     if vm is None:
@@ -42,6 +46,27 @@ def inject(cloud: FakeCloud, fault: str, name: str, part: str) -> str:
     else:
         cloud.objects(vms.AILMENTS)[vm.id] = {"fault": fault}
     return f"Node {vm.id} is now {fault}."
+
+
+def _claim(cloud: FakeCloud, every: list[vms.FakeVm], name: str, namespace: str) -> str:
+    vm = next((vm for vm in every if vm.cluster and answers_to(vm.pool.cluster, name)), None)
+    if vm is None:
+        raise ValueError(f"The sandbox has no Kubernetes cluster {name!r} with nodes.")
+    id_ = f"vol-{cloud.serial():017x}"
+    source = {"driver": volumes.EBS, "volumeHandle": id_}
+    if vm.provider_id.startswith("gce://"):
+        project, zone = vm.provider_id.split("/")[2:4]
+        path = f"projects/{project}/zones/{zone}/disks/{id_}"
+        source = {"driver": volumes.DISK, "volumeHandle": path}
+    spec = {
+        "capacity": {"storage": "100Gi"},
+        "claimRef": {"namespace": namespace, "name": "data"},
+        "persistentVolumeReclaimPolicy": "Delete",
+        "csi": source,
+    }
+    volume = {"apiVersion": "v1", "kind": "PersistentVolume", "metadata": {"name": id_}}
+    kubernetes.put(cloud, str(vm.cluster), volume | {"spec": spec})
+    return f"{namespace}/data in {name} has claimed {id_}."
 
 
 def _meant(every: list[vms.FakeVm], name: str, part: str) -> list[vms.FakeVm]:

@@ -179,7 +179,7 @@ def _on_google(cloud: FakeCloud, user: _User, term: _Term) -> None:
     kind = {"instanceProperties": {"machineType": user.machine}}
     ordered: Json = {"specificSkuProperties": kind | {"totalCount": str(term.size)}}
     counts = {"count": str(term.size), "inUseCount": str(term.used)}
-    held: Json = {"specificReservation": kind | counts}
+    held: Json = {"specificReservation": kind | counts, "specificReservationRequired": True}
     if user.machine in (generation.name for generation in catalog.GENERATIONS):
         family = _FAMILIES.get(user.machine)
         chips: Json = {"reservedResources": [{"accelerator": {"acceleratorCount": term.size}}]}

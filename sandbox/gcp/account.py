@@ -139,7 +139,7 @@ def _quota_infos(store: Store, service: str) -> Iterator[Json]:
             )
             for model in _TPU_MODELS
             for spot in ("", "Preemptible")
-        }
+        } | {"TPUV5sLitepodServingPerProjectPerZoneForTPUAPI": "TPU v5 lite serving cores"}
     for id_, title in titles.items():
         family = re.search(r"PER-(\w+)-FAMILY", id_)
         entries: list[tuple[Json, int]] = [
@@ -153,6 +153,6 @@ def _quota_infos(store: Store, service: str) -> Iterator[Json]:
             "quotaDisplayName": title,
             "service": service,
             "dimensionsInfos": [
-                {"dimensions": d, "details": {"value": str(v)}} for d, v in entries
+                {"dimensions": d, "details": {"value": str(v)} if v else {}} for d, v in entries
             ],
         }

@@ -11,6 +11,7 @@ from accelfleet.sandbox.gcp import gke_objects as objects
 from accelfleet.sandbox.gcp import wire as gcp_wire
 from accelfleet.sandbox.gcp.gke_objects import COMPUTE
 from accelfleet.sandbox.gcp.gke_objects import KIND as KIND
+from accelfleet.sandbox.kubernetes import volumes
 from accelfleet.sandbox.provider.gke_provider import DELETED
 from accelfleet.sandbox.provider.resource_types import dig
 from accelfleet.sandbox.server import Reply, Request
@@ -61,6 +62,9 @@ def _container(cloud: FakeCloud, method: str, words: list[str], body: Json) -> J
     match method, path.split("/")[4:], verb:
         case "GET", ["operations", _], "" if path in cloud.objects(_OPERATIONS):
             return _public(cloud.objects(_OPERATIONS)[path])
+        case "GET", ["serverConfig"], "":
+            defaults = objects.CHANNELS.items()
+            return {"channels": [{"channel": n, "defaultVersion": v} for n, v in defaults]}
         case "GET", ["clusters"], "":
             return _clusters(cloud, words[1], words[3])
         case "GET", ["clusters", _], "fetchClusterUpgradeInfo":
@@ -158,6 +162,8 @@ def _operation(cloud: FakeCloud, target: str, kind: str) -> Json:
 
 def _compute(cloud: FakeCloud, method: str, words: list[str], query: dict[str, str]) -> Json:
     path, items = "/".join(words[:6]), cloud.objects(KIND)
+    if (method, words[2:]) == ("GET", ["aggregated", "disks"]):
+        return volumes.disks(cloud, words[1], query.get("filter", ""))
     match method, words[4:]:
         case "GET", ["instanceGroupManagers"]:
             own = [_group(key, item) for key, item in items.items() if key.startswith(f"{path}/")]

@@ -17,7 +17,14 @@ KIND = "gke"
 CLUSTER, POOL = "gcp:container/cluster:Cluster", "gcp:container/nodePool:NodePool"
 COMPUTE = "https://www.googleapis.com/compute/v1/"
 VERSION = "1.35.1-gke.1000"
-"""Of a cluster that names none."""
+"""Of a cluster that a fleet brings, or that an older release made."""
+CHANNELS = {
+    "RAPID": "1.37.0-gke.3503000",
+    "REGULAR": "1.36.4-gke.1000",
+    "STABLE": "1.34.9-gke.2065000",
+    "EXTENDED": "1.36.4-gke.1000",
+}
+"""The version of a new cluster that names none. The patch numbers are made up."""
 _BROUGHT = {
     "datapathProvider": "ADVANCED_DATAPATH",
     "enableShieldedNodes": False,
@@ -53,13 +60,17 @@ def autoscaling_from(given: Properties | None) -> Json:
     return {"enabled": True} | {k: v for k, v in given.items() if v} if given else {}
 
 
+def _whole(version: str) -> str:
+    """GKE takes part of a version for the newest that starts with it."""
+    filled = f"{version}{'.9' * (version.count('.') < 2)}-gke.9000000"
+    return version if "-gke." in version else filled
+
+
 def cluster_from(made: ProviderSide) -> Json:
     state = made.state
     same = ["name", "location", "endpoint", "masterAuth", "releaseChannel", "resourceLabels"]
     same += ["controlPlaneEndpointsConfig", "privateClusterConfig", "workloadIdentityConfig"]
-    version = state.get("minMasterVersion") or VERSION
-    if "-gke." not in version:
-        version = f"{version}{'.1' * (version.count('.') < 2)}-gke.9000000"
+    version = _whole(state.get("minMasterVersion") or VERSION)
     private = dig(state, "privateClusterConfig.enablePrivateNodes") is True
     paths = {key: state[key] for key in ("network", "subnetwork") if key in state}
     return (
@@ -95,7 +106,7 @@ def pool_from(cloud: FakeCloud, made: ProviderSide) -> Json:
         MADE_AS: made.name,
         "status": "RUNNING",
         "selfLink": f"https://container.googleapis.com/v1/{made.id}",
-        "version": state.get("version") or parent.get("currentMasterVersion", VERSION),
+        "version": _whole(state.get("version") or parent.get("currentMasterVersion", VERSION)),
         "config": config_from(state.get("nodeConfig", {})),
         "initialNodeCount": state.get("initialNodeCount") or state.get("nodeCount", 0),
         "locations": zones,

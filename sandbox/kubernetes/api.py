@@ -12,12 +12,12 @@ from urllib.parse import parse_qsl, unquote, urlsplit
 from accelfleet.sandbox import vms
 from accelfleet.sandbox.calls import Refusal
 from accelfleet.sandbox.kubernetes import queues
+from accelfleet.sandbox.kubernetes.volumes import KIND
 from accelfleet.sandbox.provider.resource_types import dig
 from accelfleet.sandbox.server import Reply, Request
 from accelfleet.sandbox.store import FakeCloud, Json, Store, answers_to
 
 PREFIX = "/kubernetes/"
-KIND = "kubernetes"
 CLOSED = "kubernetes-closed"
 """By a cluster's name: the `status` with which its API answers, for one `plural` or for all."""
 CORDONS = "kubernetes-cordons"
@@ -65,7 +65,7 @@ def nodes(cloud: FakeCloud, cluster: str) -> Iterator[Json]:
                 ready["message"] = "Kubelet stopped posting node status."
             made = datetime.fromtimestamp(vm.launched, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
             boots = cloud.data.get("boots", {}).get(vm.id, {}).get("count", 0)
-            boot = {"bootID": f"{vm.id}-{vm.launched}-{boots}"}
+            boot = {"bootID": f"{vm.id}-{vm.launched}-{boots}", "kubeletVersion": f"v{vm.version}"}
             node = {
                 "metadata": {"name": vm.name, "labels": vm.labels, "creationTimestamp": made},
                 "spec": {"providerID": vm.provider_id, "taints": vm.taints},

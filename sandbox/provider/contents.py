@@ -5,7 +5,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from accelfleet.sandbox import machines
+from accelfleet.sandbox.aws import eks_objects
 from accelfleet.sandbox.calls import Refusal
+from accelfleet.sandbox.kubernetes import volumes
 from accelfleet.sandbox.provider import stacks
 from accelfleet.sandbox.provider.resource_types import Backing, ProviderSide, dig
 from accelfleet.sandbox.sagemaker.echo import groups
@@ -60,6 +62,10 @@ class _Namespace(Backing):
 
     def delete(self, cloud: FakeCloud, old: ProviderSide) -> None:
         cloud.objects(KIND).pop(self._key(old), None)
+        cluster = _cluster_of(old)
+        has_ebs = f"{cluster}:aws-ebs-csi-driver" in eks_objects.addons(cloud, cluster)
+        drivers = {volumes.DISK, *[volumes.EBS] * has_ebs}
+        volumes.release(cloud, cluster, dig(old.state, "metadata.name"), drivers)
 
 
 def forget_cluster(cloud: FakeCloud, name: str) -> None:

@@ -58,6 +58,20 @@ def _log(cloud: FakeCloud, cluster: ProviderSide) -> None:
         logs.ensure(cloud, region, f"/aws/eks/{cluster.id}/cluster")
 
 
+def _leave_behind(cloud: FakeCloud, name: str, version: str) -> None:
+    """An upgrade of a control plane moves neither its add-ons nor HyperPod's nodes."""
+    cloud.objects(ADDONS).update(objects.addons(cloud, name))
+    for item in cloud.objects("cluster").values():
+        if (dig(item, "spec.Orchestrator.Eks.ClusterArn") or "").endswith(f"/{name}"):
+            item["kubelets"] = dict.fromkeys(item["counts"], version) | item.get("kubelets", {})
+
+
+def _check_version(cloud: FakeCloud, group: Json) -> None:
+    plane = objects.version_of(cloud, group["clusterName"])
+    if group["version"] != plane:
+        raise invalid(f"Nodegroup Kubernetes version should be equal to cluster version {plane}.")
+
+
 class _Cluster(Backing):
     name_input = "name"
     read_back = (SERVICE_CIDR,)
@@ -65,6 +79,8 @@ class _Cluster(Backing):
     def create(self, cloud: FakeCloud, new: ProviderSide) -> None:
         if new.id in cloud.objects(CLUSTERS) and not _elsewhere(_described(cloud, new)["arn"], new):
             raise in_use(f"Cluster already exists with name: {new.id}")
+        if (version := objects.cluster_from(new)["version"]) not in objects.offered():
+            raise invalid(f"unsupported Kubernetes version {version}")
         cloud.objects(DELETED).pop(new.id, None)
         cloud.objects(CLUSTERS)[new.id] = objects.cluster_from(new) | {"madeHere": True}
         _log(cloud, new)
@@ -88,6 +104,8 @@ class _Cluster(Backing):
         was, now = (dig(side, "resourcesVpcConfig.vpcId") for side in (live, wanted))
         if was and now and was != now:
             raise invalid(f"The subnets must belong to the cluster's VPC, {was}.")
+        if wanted["version"] != live["version"]:
+            _leave_behind(cloud, old.id, live["version"])
         fixed = {key: live[key] for key in ("kubernetesNetworkConfig", "status")}
         cloud.objects(CLUSTERS)[old.id] |= wanted | fixed
         _log(cloud, new)
@@ -118,6 +136,7 @@ class _NodeGroup(Backing):
             )
         objects.check_sizes(item["scalingConfig"])
         item.setdefault("version", objects.cluster(cloud, cluster, "")["version"])
+        _check_version(cloud, item)
         failed = {"status": "CREATE_FAILED", "obtained": 0}
         if item["scalingConfig"]["desiredSize"] and name.struck(cloud, "stockout"):
             item |= failed | objects.sold_out(item)
@@ -151,6 +170,8 @@ class _NodeGroup(Backing):
         }
         if changed:
             objects.check_updatable(item)
+        if "version" in changed and wanted["version"] != item.get("version"):
+            _check_version(cloud, wanted)
         if changed.intersection(_RENEWS):
             machines.renew(cloud, objects.scaling_group(item), len(objects.nodes(cloud, item)))
         if "scalingConfig" in changed:
@@ -207,6 +228,8 @@ class _Addon(Backing):
         if (live := self._find(cloud, old)) is None:
             raise objects.missing(f"addon: {old.state['addonName']} found")
         kept = {key: live[key] for key in ("status", "health")}
+        if old.state.get("addonVersion") == new.state.get("addonVersion"):
+            kept["addonVersion"] = live["addonVersion"]
         cloud.objects(ADDONS)[self._key(new)] = objects.addon_from(new) | kept
 
     def delete(self, cloud: FakeCloud, old: ProviderSide) -> None:

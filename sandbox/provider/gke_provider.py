@@ -39,7 +39,10 @@ class _Cluster(Backing):
         if new.id in cloud.objects(KIND):
             raise Refusal(409, "ALREADY_EXISTS", f"Already exists: {new.id}.")
         cloud.objects(DELETED).pop(new.id, None)
-        cloud.objects(KIND)[new.id] = objects.cluster_from(new)
+        cloud.objects(KIND)[new.id] = made = objects.cluster_from(new)
+        if "minMasterVersion" not in new.state:
+            channel = dig(new.state, "releaseChannel.channel")
+            made["currentMasterVersion"] = objects.CHANNELS.get(channel, objects.VERSION)
 
     def read(self, cloud: FakeCloud, resource: ProviderSide) -> Properties | None:
         if resource.id in cloud.objects(DELETED):
@@ -71,6 +74,13 @@ def _numbers(version: str) -> list[int]:
     return [int(part) for part in version.replace("-gke", "").split(".") if part.isdecimal()]
 
 
+def _check_skew(cloud: FakeCloud, pool: str, version: str) -> None:
+    plane = objects.cluster(cloud, pool.partition("/nodePools/")[0])["currentMasterVersion"]
+    if not 0 <= _numbers(plane)[1] - _numbers(version)[1] <= 2:
+        message = f"Node version {version} is not supported with master version {plane}."
+        raise Refusal(400, "INVALID_ARGUMENT", message)
+
+
 class _NodePool(Backing):
     name_input = "name"
     read_back = ("nodeCount", "placementPolicy.type")
@@ -82,6 +92,7 @@ class _NodePool(Backing):
             raise objects.missing(parent)
         pool = cloud.objects(KIND)[new.id] = objects.pool_from(cloud, new)
         objects.check_exclusion(cloud, new.id, pool)
+        _check_skew(cloud, new.id, pool["version"])
         if objects.name_of(pool).struck(cloud, "fail-create"):
             objects.trouble(pool, "ERROR", "UNKNOWN", "An internal error has occurred.")
         objects.place(cloud, pool, pool["initialNodeCount"])
@@ -135,6 +146,8 @@ class _NodePool(Backing):
         def set_anew(path: str) -> bool:
             return changed(path) and dig(new.state, path) is not None
 
+        if set_anew("version"):
+            _check_skew(cloud, old.id, wanted["version"])
         if changed("autoscaling"):
             objects.autoscale(cloud, pool, wanted["autoscaling"])
         sent = [key for key in _SENT if changed(f"nodeConfig.{key}")]

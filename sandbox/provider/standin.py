@@ -311,7 +311,9 @@ class StandIn(provider_pb2_grpc.ResourceProviderServicer):
                 fail(context, reason)
             with self._cloud(context) as cloud:
                 backing.delete(cloud, old)
-        aws_account.forget(self.store, token, {"id": old.id})
+        elif token.startswith("aws:ec2/"):
+            with self._cloud(context) as cloud:
+                aws_account.forget(cloud, token, old.id)
         return Empty()
 
     def Construct(self, request: pb.ConstructRequest, context: Any) -> pb.ConstructResponse:

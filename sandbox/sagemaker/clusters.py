@@ -6,7 +6,13 @@ from accelfleet.sandbox.calls import Refusal
 from accelfleet.sandbox.sagemaker import echo
 from accelfleet.sandbox.sagemaker.echo import GROUP_LISTS, groups
 from accelfleet.sandbox.sagemaker.model import ApiCall, conflict, invalid, not_found
-from accelfleet.sandbox.sagemaker.provisioning import SCRIPT_FAILED, continuous, provision, targets
+from accelfleet.sandbox.sagemaker.provisioning import (
+    SCRIPT_FAILED,
+    continuous,
+    is_early,
+    provision,
+    targets,
+)
 from accelfleet.sandbox.store import GONE, Json
 
 _GROUP_DEFAULTS = {"ThreadsPerCore": 1}
@@ -17,6 +23,10 @@ _IMMUTABLE = ("InstanceType", "ExecutionRole", "ThreadsPerCore", "OverrideVpcCon
 def find(call: ApiCall, name: str) -> Json:
     for arn, item in call.objects("cluster").items():
         if name in (arn, item["name"]):
+            for key, group in groups(item["spec"]).items():
+                if key in item.get("early", ()) and not is_early(call.cloud, group):
+                    item["early"].remove(key)
+                    item["counts"][key] = group["InstanceCount"]
             return item
     raise not_found(f"Cluster {name}")
 
@@ -169,6 +179,8 @@ def _update_software(call: ApiCall) -> Json:
     for name in named.keys() & item["busy"].keys():
         raise conflict(f"Instance group {name} is {item['busy'][name]}.")
     item["patches"] = item.get("patches", {}) | dict.fromkeys(named, call.cloud.serial())
+    for name in named:  # The kubelets come up to the control plane's version.
+        item.get("kubelets", {}).pop(name, None)
     image = {key: call.body[key] for key in ("ImageId",) if key in call.body}
     patched = [
         group | image | named[name] if (name := group["InstanceGroupName"]) in named else group
@@ -214,6 +226,7 @@ def _list_events(call: ApiCall) -> Json:
         {key: value for key, value in event.items() if key != "EventDetails"}
         for event in _events(call)
         if call.body.get("InstanceGroupName") in (None, event["InstanceGroupName"])
+        and event["EventTime"] >= call.body.get("EventTimeAfter", 0)
     ]
     newest_first = call.body.get("SortOrder") != "Ascending"
     summaries.sort(key=lambda event: event["EventTime"], reverse=newest_first)
@@ -225,6 +238,19 @@ def _describe_event(call: ApiCall) -> Json:
         if event["EventId"] == call.body["EventId"]:
             return {"EventDetails": event}
     raise not_found(f"Event {call.body['EventId']}")
+
+
+def _list_operations(call: ApiCall) -> Json:
+    found = echo.operations(find(call, call.body["ClusterName"]))
+    summaries = [{k: v for k, v in one.items() if k != "ScalingDetails"} for one in found]
+    return call.page("ClusterOperationSummaries", summaries)
+
+
+def _describe_operation(call: ApiCall) -> Json:
+    for one in echo.operations(find(call, call.body["ClusterName"])):
+        if one["OperationId"] == call.body["OperationId"]:
+            return one
+    raise not_found(f"Operation {call.body['OperationId']}")
 
 
 def _describe_plan(call: ApiCall) -> Json:
@@ -251,5 +277,7 @@ OPERATIONS: dict[str, Callable[[ApiCall], Json]] = {
     "ListClusters": _list,
     "ListClusterEvents": _list_events,
     "DescribeClusterEvent": _describe_event,
+    "ListClusterOperations": _list_operations,
+    "DescribeClusterOperation": _describe_operation,
     "DescribeTrainingPlan": _describe_plan,
 }

@@ -87,7 +87,7 @@ def _group(item: Json, group: Json, key: str) -> Json:
     if "OverrideVpcConfig" in group:
         described["OverrideVpcConfig"] = _vpc(group["OverrideVpcConfig"])
     if "TrainingPlanArn" in group:
-        described["TrainingPlanStatus"] = "Active"
+        described["TrainingPlanStatus"] = "Scheduled" if name in item.get("early", ()) else "Active"
     if "AutoPatchConfig" in group:
         patching = dict(group["AutoPatchConfig"])
         schedule = patching.pop("PatchSchedule", {"NextPatchDate": item["created"] + 86400})
@@ -149,7 +149,10 @@ def identities(item: Json) -> dict[str, list[str]]:
 
 
 def events(item: Json) -> list[Json]:
-    """For each group that gets no nodes: the failure, and the start of the next try."""
+    """For each group that gets no nodes: the failure, and the start of the next try.
+
+    Any other `events` in the store are served as they are.
+    """
     operation = _uuid(item["arn"], item.get("operation"))
 
     def event(group: str, level: str, second: int, description: str) -> Json:
@@ -160,18 +163,47 @@ def events(item: Json) -> list[Json]:
             "ClusterName": item["name"],
             "InstanceGroupName": group,
             "ResourceType": "Instance",
-            "EventTime": item["created"] + second,
+            "EventTime": (item.get("operated") or item["created"]) + second,
             "EventLevel": level,
             "Description": description,
         }
 
-    found = []
+    found = list(item.get("events", []))
     for group, message in item["errors"].items():
         where = f"in Cluster {item['name']} and InstanceGroup {group}"
         cause = {"EventDetails": {"EventMetadata": {"Instance": {"FailureMessage": message}}}}
         found.append(event(group, "Error", 1, f"Instance creation {where} failed") | cause)
         found.append(event(group, "Info", 2, f"Instance creation started successfully {where}"))
     return found
+
+
+def operations(item: Json) -> list[Json]:
+    """The requests to scale, newest first."""
+    return [
+        {
+            "OperationId": _uuid(item["arn"], one["serial"]),
+            "ClusterArn": item["arn"],
+            "Type": "Scaling",
+            "Status": "InProgress" if item["errors"].keys() & set(one["groups"]) else "Done",
+            "CreationTime": one["time"],
+            "ScalingDetails": [{"InstanceGroupName": name} for name in one["groups"]],
+        }
+        for one in reversed(item.get("scalings", []))
+    ]
+
+
+def unfilled(item: Json) -> list[Json]:
+    """The places of a continuous cluster that have no instance yet."""
+    return [
+        {
+            "InstanceGroupName": name,
+            "NodeLogicalId": _uuid(item["arn"], name, n),
+            "InstanceType": instance_type(group),
+            "InstanceStatus": {"Status": "Pending"},
+        }
+        for name, group in groups(item["spec"]).items()
+        for n in range(item["counts"].get(name, 0), group["InstanceCount"])
+    ]
 
 
 def _uuid(*parts: object) -> str:

@@ -24,7 +24,8 @@ def _list(call: ApiCall) -> Json:
     """Answer ListClusterNodes. On EKS, a fault shows in the node's label alone."""
     item = find(call, call.body["ClusterName"])
     part = call.body.get("InstanceGroupNameContains", "")
-    nodes = [node for node in echo.nodes(item) if part in node["InstanceGroupName"]]
+    places = echo.unfilled(item) if call.body.get("IncludeNodeLogicalIds") else []
+    nodes = [node for node in (*echo.nodes(item), *places) if part in node["InstanceGroupName"]]
     for node in nodes if not dig(item, "spec.Orchestrator.Eks") else ():
         if vms.ailment(call.cloud, node.get("InstanceId", "")):
             node["InstanceStatus"] = {"Status": "Failure", "Message": "A health check failed."}
@@ -35,7 +36,7 @@ def _batch(verb: str, call: ApiCall) -> Json:
     cloud, item = call.cloud, find(call, call.body["ClusterName"])
     ids = call.body.get("NodeIds", [])
     if not ids:
-        raise invalid("The sandbox's nodes have no logical ids. Give NodeIds.")
+        raise invalid("The sandbox acts only on nodes that have an instance. Give NodeIds.")
     if len(ids) > _MOST_DELETED:
         raise invalid(f"At most {_MOST_DELETED} nodes can be deleted at a time.")
     if item["status"] != "InService":

@@ -19,11 +19,22 @@ def continuous(spec: Json) -> bool:
     return "NodeProvisioningMode" in spec
 
 
+def is_early(cloud: FakeCloud, group: Json) -> bool:
+    """Whether a group's training plan has yet to begin, so that it can get no node."""
+    plan = cloud.objects("training-plans").get(group.get("TrainingPlanArn", ""), {})
+    return bool(plan.get("Status") == "Scheduled")
+
+
 def provision(cloud: FakeCloud, item: Json, spec: Json, verb: str, fault: str) -> None:
     """Plan the steps from the cluster as it is to `spec`. `verb` is Creating or Updating."""
     counts, wanted = item["counts"], targets(spec)
     growing = [name for name in wanted if wanted[name] > counts.get(name, 0)]
     item["operation"] = operation = cloud.serial()
+    if moved := [name for name in wanted if wanted[name] != counts.get(name, 0)]:
+        item["operated"] = cloud.now
+        scaling = {"serial": operation, "time": cloud.now, "groups": moved}
+        item.setdefault("scalings", []).append(scaling)
+    item["early"] = [name for name, group in groups(spec).items() if is_early(cloud, group)]
     for name in growing:
         first, launches = counts.get(name, 0), item.setdefault("launches", {})
         earlier = [launch for launch in launches.get(name, []) if launch[0] < first]
@@ -48,7 +59,8 @@ def provision(cloud: FakeCloud, item: Json, spec: Json, verb: str, fault: str) -
     elif continuous(spec):
         cloud.schedule(item, *_group_by_group(item, spec, verb, errors))
     else:
-        cloud.schedule(item, start, {"status": "InService", "counts": wanted, "busy": {}})
+        held = {name: counts.get(name, 0) for name in item["early"]}
+        cloud.schedule(item, start, {"status": "InService", "counts": wanted | held, "busy": {}})
 
 
 def _group_by_group(item: Json, spec: Json, verb: str, errors: dict[str, str]) -> list[Json]:
@@ -64,7 +76,7 @@ def _group_by_group(item: Json, spec: Json, verb: str, errors: dict[str, str]) -
         }
 
     start = {"spec": spec, "counts": counts, "busy": below_minimum(counts), "errors": {}}
-    arrived = wanted | {name: counts[name] for name in errors}
+    arrived = wanted | {name: counts[name] for name in (*errors, *item["early"])}
     steps: list[Json] = [start | {"status": "InService"}]
     if verb == "Creating":
         # Slurm waits for one controller and one login node. EKS waits for no node at all.

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 
@@ -90,6 +91,16 @@ def test_actionlint_passes_the_workflow_and_fails_a_broken_one(offline, judges):
     subprocess.run([judge("actionlint"), workflow], check=True)
     workflow.write_text(workflow.read_text().replace("needs: validate", "needs: nothing"))
     assert subprocess.run([judge("actionlint"), workflow]).returncode == 1
+
+
+def test_zizmor_finds_nothing_in_what_init_writes_and_finds_a_tag_that_can_move(offline, judges):
+    offline.accelfleet("init")
+    argv = [judge("zizmor", "commands"), "--offline", offline.folder / ".github"]
+    ran = subprocess.run(argv, capture_output=True, text=True)
+    assert ran.returncode == 0, ran.stdout + ran.stderr
+    action = offline.folder / ".github" / "actions" / "set-up" / "action.yml"
+    action.write_text(re.sub("@[0-9a-f]{40}", "@v7", action.read_text()))
+    assert "unpinned-uses" in subprocess.run(argv, capture_output=True, text=True).stdout
 
 
 def test_version_and_completion(offline):

@@ -302,9 +302,10 @@ def test_a_refusal_tells_bad_credentials_from_a_wrong_project(status, name, monk
 
 
 def test_a_fleet_loads_only_its_own_plugins():
-    assert list(plugins_of(RESEARCH)) == ["aws", "eks", "gcp", "kubernetes"]
-    assert list(plugins_of(fleet(tpu_requests=TPU))) == ["gcp"]
-    for name, version in plugins_of(RESEARCH).items():
+    assert [name for name, _ in plugins_of(RESEARCH)[:4]] == ["aws", "eks", "gcp", "kubernetes"]
+    assert plugins_of(RESEARCH)[4:] == [("kubernetes", "4.19.0")]  # pulumi-eks's own.
+    assert list(dict(plugins_of(fleet(tpu_requests=TPU)))) == ["gcp"]
+    for name, version in plugins_of(RESEARCH)[:4]:
         sdk = Path(botocore.__file__).parents[1] / f"pulumi_{name}" / "pulumi-plugin.json"
         assert json.loads(sdk.read_text())["version"] == version
 
@@ -329,7 +330,7 @@ def script(path, text):
 
 
 def test_plugins_and_tools_are_missing_until_they_are_installed(machine, cloud, tmp_path):
-    version, found = plugins_of(RESEARCH)["gcp"], machine()
+    version, found = dict(plugins_of(RESEARCH))["gcp"], machine()
     wanted = ("engine", "gcp plugin", "gke-gcloud-auth-plugin")
     assert [found[name].status for name in wanted] == ["ok", "missing", "missing"]
     assert f"pulumi plugin install resource gcp {version}" in found["gcp plugin"].fix
@@ -393,7 +394,8 @@ def test_the_command_exits_1_only_if_something_is_missing(offline):
     found = offline.json("doctor")
     assert (found["ok"], found["complete"]) == (True, False)
     unchecked = [each["name"] for each in found["checks"] if each["status"] == "unchecked"]
-    assert unchecked == ["aws plugin", "eks plugin", "gcp plugin", "kubernetes plugin"]
+    # pulumi-eks asks for another version of the last than the SDK does.
+    assert unchecked == ["aws plugin", "eks plugin", "gcp plugin", *["kubernetes plugin"] * 2]
     assert all(each["fix"] for each in found["checks"] if each["status"] != "ok")
     faults.inject(open_store(offline.directory), "deny", "tpu.nodes.create")
     printed = offline.cli("doctor", status=1).stdout

@@ -106,9 +106,9 @@ def test_a_users_command_stays_text_in_a_manifest_and_in_a_script(tmp_path):
 
     script = run("job", STACKS / "aws.yaml", "hpc/h100", "--nodes", "4", "--", *words)
     assert "--partition=h100\n#SBATCH --nodes=4\n" in script
-    assert "#SBATCH --gres=gpu:8\n" in script
+    assert "#SBATCH --exclusive\n" in script
     ran = subprocess.run(
-        ["bash", "-c", 'srun() { "$@"; }\n' + script], capture_output=True, text=True
+        ["bash", "-c", 'srun() { "${@:2}"; }\n' + script], capture_output=True, text=True
     )
     assert ran.stdout == " ".join(words[1:]) + "\n"
 

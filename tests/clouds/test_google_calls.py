@@ -5,6 +5,7 @@ import json
 import pytest
 from google.oauth2.credentials import Credentials
 
+from accelfleet.clouds.gcp import client
 from accelfleet.clouds.gcp.client import GcpAccess, GoogleError
 from accelfleet.sandbox.server import Reply, serve
 
@@ -16,7 +17,7 @@ def google(monkeypatch):
     """The replies to give, in order, and the requests that came."""
     replies, requests = [], []
     user = Credentials("dummy", quota_project_id="elsewhere")
-    monkeypatch.setattr(GcpAccess, "credentials", lambda _: user)
+    monkeypatch.setattr(client, "_google_credentials", lambda: user)
     with serve(lambda request: requests.append(request) or replies.pop(0)) as url:
         for api in ("CONTAINER", "CLOUDQUOTAS"):
             monkeypatch.setenv(f"CLOUDSDK_API_ENDPOINT_OVERRIDES_{api}", url)
@@ -35,9 +36,9 @@ def test_a_read_is_tried_again_and_a_post_is_not(google):
     assert [each.method for each in requests] == ["GET", "GET", "POST", "DELETE"]
 
 
-def test_a_users_quota_project_goes_only_to_the_api_that_needs_it(google):
+def test_the_api_that_needs_a_quota_project_gets_the_fleets_and_never_the_users(google):
     replies, requests = google
     replies += [Reply(200, "{}")] * 2
     for api in ("container", "cloudquotas"):
         ACCESS.get(api, "v1/a")
-    assert [each.headers.get("x-goog-user-project") for each in requests] == [None, "elsewhere"]
+    assert [each.headers.get("x-goog-user-project") for each in requests] == [None, "acme-ml"]

@@ -20,8 +20,8 @@ def plain(value):
     return value
 
 
-def theirs():
-    role = pulumi_aws.ProviderAssumeRoleArgs(role_arn=ROLE, external_id="handshake")
+def theirs(external_id="handshake"):
+    role = pulumi_aws.ProviderAssumeRoleArgs(role_arn=ROLE, external_id=external_id)
     return [
         pulumi_aws.Provider("theirs", region=AWS.region, assume_roles=[role]),
         pulumi_gcp.Provider("theirs", project=GCP.project, impersonate_service_account=DEPLOYER),
@@ -36,11 +36,11 @@ def children(resources):
 @pytest.mark.parametrize("case", [eks, hyperpod, slurm, gke, tpu])
 @pytest.mark.parametrize("build", [alone, in_a_fleet])
 def test_every_child_has_the_callers_options(case, build, run):
-    seen = []
+    seen, secret = [], None if case in (eks, hyperpod) else "handshake"
 
     def program():
         opts = pulumi.ResourceOptions(
-            providers=theirs(),
+            providers=theirs(secret),
             protect=True,
             retain_on_delete=True,
             depends_on=[pulumi.CustomResource("test:index:First", "first")],
@@ -62,9 +62,15 @@ def test_every_child_has_the_callers_options(case, build, run):
         elif package == "eks":
             assert "::theirs::" in request.providers["aws"]
         elif package == "pulumi-python":
-            identity = {DEPLOYER} if case in (gke, tpu) else {ROLE, "handshake"}
+            identity = {DEPLOYER} if case in (gke, tpu) else {ROLE, secret or ROLE}
             assert identity <= set(resource.sent["access"].values())
             assert resource.sent["options"]["retain"]
+
+
+@pytest.mark.parametrize("case", [eks, hyperpod])
+def test_an_external_id_is_refused_where_kubernetes_could_not_be_told_it(case, run):
+    with pytest.raises(pulumi.RunError, match=r"has an external id.*in a profile"):
+        run(lambda: alone(case, plain, pulumi.ResourceOptions(providers=theirs())))
 
 
 @pytest.mark.parametrize("case", [slurm, tpu])

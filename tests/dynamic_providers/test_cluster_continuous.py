@@ -97,15 +97,28 @@ def test_the_cause_is_not_in_the_list_of_events_and_the_error_is_not_the_newest(
     assert "capacity" in described["EventDetails"]["EventMetadata"]["Instance"]["FailureMessage"]
 
 
-def test_the_error_of_an_earlier_request_is_not_taken_for_this_ones(world, engine, sold_out):
-    def newer_request(operation, reply):
+OTHER = "0" * 8 + "-0000" * 3 + "-" + "0" * 12
+DENIED = '{"__type": "AccessDeniedException", "Message": "not authorized"}'
+
+
+@pytest.mark.parametrize(
+    ("index", "operation_id", "may_list"), [(1, OTHER, True), (0, OTHER, False), (1, None, False)]
+)
+def test_the_error_of_an_earlier_request_is_not_taken_for_this_ones(
+    world, engine, sold_out, index, operation_id, may_list
+):
+    """A replacement's error has no operation. Without the operations, the newest event tells."""
+
+    def earlier(operation, reply):
+        if operation == "ListClusterOperations" and not may_list:
+            return dataclasses.replace(reply, status=400, body=DENIED)
         if operation != "ListClusterEvents":
             return reply
         body = json.loads(reply.body)
-        body["Events"][0]["OperationId"] = "0" * 8 + "-0000" * 3 + "-" + "0" * 12
+        body["Events"][index]["OperationId"] = operation_id
         return dataclasses.replace(reply, body=json.dumps(body))
 
-    world.tamper = newer_request
+    world.tamper = earlier
     with pytest.raises(CloudError, match="gave up after 60s: group h100 lacks its minimum"):
         engine.gate()
 

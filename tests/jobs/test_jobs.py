@@ -1,6 +1,7 @@
 """What a printed job gives its processes. test_admission.py has Kueue's verdict on it."""
 
 import json
+import os
 import re
 import subprocess
 
@@ -13,6 +14,9 @@ from typer.testing import CliRunner
 from accelfleet.cli.console import Failure
 from accelfleet.cli.main import app
 from accelfleet.config.file.loader import load_fleet, parse_fleet
+from accelfleet.jobs.job import plan
+from accelfleet.jobs.notes import notes
+from accelfleet.jobs.options import Wish
 from support.printed import pod_of, started
 from support.sharing import job, objects_of, team_queues
 from support.tools import STACKS
@@ -187,6 +191,7 @@ def test_multislice_has_a_coordinator_and_restarts_and_says_what_the_pods_networ
     assert started(jobset, 5, part=1)[1] == {
         "MEGASCALE_NUM_SLICES": "2",
         "MEGASCALE_COORDINATOR_ADDRESS": "run-slice-0-0.run",
+        "JAX_INITIALIZATION_TIMEOUT": "7200",
         "MEGASCALE_SLICE_ID": "1",
     }
     assert "slower between slices" in " ".join(result.stderr.split())
@@ -251,6 +256,52 @@ def test_restarts_use_jobset_where_the_cluster_has_it():
     assert "has no JobSet" in result.stderr
 
 
+@pytest.mark.parametrize(
+    ("line", "path"),
+    [
+        ("research jax/l4 --team vision", "/usr/local/nvidia/lib64"),
+        ("research jax/l4 --team vision --env LD_LIBRARY_PATH=/mine", "/mine"),
+        (V5P, None),
+        (H100, None),
+    ],
+)
+def test_a_gpu_job_on_gke_is_told_where_the_driver_is(line, path):
+    assert started(printed(line)[0])[1].get("LD_LIBRARY_PATH") == path
+    assert ("no GPU driver" in " ".join(run(line).stderr.split())) == (path == "/mine")
+
+
+@pytest.mark.parametrize(("jobset", "kind"), [(True, "JobSet"), (False, "Job")])
+def test_a_spot_job_of_several_pods_restarts_uncounted_or_says_why_not(jobset, kind):
+    pools = {"l4": {"gpu": "l4", "nodes": {"min": 0, "max": 2}, "capacity": "spot"}}
+    cluster = {"kind": "gke", "jobset": jobset, "pools": pools}
+    gcp = {"project": "acme-ml-prod", "zone": "us-central1-b"}
+    fleet = parse_fleet({"name": "lab", "gcp": gcp, "clusters": {"c": cluster}})
+    assert job(fleet, "c/l4", nodes=2)[0]["kind"] == kind
+    said = " ".join(notes(plan(fleet, Wish("c/l4", nodes=2))))
+    assert ("--restarts" in said, "waits 2 hours" in said) == (not jobset, True)
+
+
+def test_any_user_can_write_to_a_bucket():
+    pod = pod_of(printed("research jax/l4 --team vision --mount gs://data:/data")[0])["spec"]
+    inline = pod["volumes"][-1]["csi"]["volumeAttributes"]["mountOptions"].split(",")
+    made = objects_of(team_queues(RESEARCH, "jax", bucket="made-up"))
+    claimed = next(each for each in made if each["kind"] == "PersistentVolume")
+    assert {"file-mode=666", "dir-mode=777"} <= set(inline)
+    assert claimed["spec"]["mountOptions"] == inline
+
+
+@pytest.mark.parametrize(("before", "after"), [(0o755, 0o1777), (0o750, 0o750)])
+def test_any_user_can_write_to_a_file_system_that_nobody_has_closed(tmp_path, before, after):
+    pod = pod_of(printed("aws-full prod/l4 --team language --mount fsx:/data")[0])["spec"]
+    (step,) = pod["initContainers"]
+    assert step["volumeMounts"] == [{"name": pod["volumes"][-1]["name"], "mountPath": "/top"}]
+    tmp_path.chmod(before)
+    # The tests' user stands for root.
+    script = step["command"][-1].replace("/top", ".").replace("0:755", f"{os.getuid()}:755")
+    subprocess.run(["sh", "-c", script], cwd=tmp_path, check=True)
+    assert tmp_path.stat().st_mode & 0o7777 == after
+
+
 def test_the_api_server_accepts_every_option(kube):
     flags = "--nodes 2 --restarts 1 --env A= --env-secret B=c/d --service-account e --name options"
     for line in [
@@ -267,7 +318,7 @@ def test_the_api_server_accepts_every_option(kube):
 
 SLURM = """
 scontrol() { printf 'first\\nsecond\\n'; }
-srun() { for id in 0 1; do SLURM_NODEID=$id "$@" || return; done; }
+srun() { shift; for id in 0 1; do SLURM_NODEID=$id "$@" || return; done; }
 """
 
 

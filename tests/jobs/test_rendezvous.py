@@ -1,9 +1,5 @@
-"""Two real processes find each other, given only a printed job's command and environment.
+"""Two real processes find each other, given only a printed job's command and environment."""
 
-TRAINING_ENV names a Python environment that has the CPU builds of PyTorch and JAX.
-"""
-
-import os
 import subprocess
 from contextlib import ExitStack
 from pathlib import Path
@@ -13,7 +9,7 @@ import pytest
 from accelfleet.config.file.loader import load_fleet
 from support.printed import pod_of, started
 from support.sharing import job
-from support.tools import STACKS
+from support.tools import STACKS, judge
 
 TORCH = """
 import torch, torch.distributed as dist
@@ -30,6 +26,7 @@ jax.config.update("jax_platforms", "cpu")
 jax.distributed.initialize(
     num_processes=int(os.environ["JAX_NUM_PROCESSES"]),
     process_id=int(os.environ["JAX_PROCESS_ID"]),
+    initialization_timeout=int(os.environ["JAX_INITIALIZATION_TIMEOUT"]),
     cluster_detection_method="deactivate",
 )
 mean = process_allgather(numpy.float32(jax.process_index() + 1)).mean()
@@ -38,14 +35,11 @@ print("result", jax.process_index(), jax.process_count(), mean)
 
 
 @pytest.mark.parametrize(
-    ("package", "launcher", "program"),
-    [("torch", "torchrun", TORCH), ("torch", "python", TORCH), ("jax", "python", JAX)],
+    ("launcher", "program"),
+    [("torchrun", TORCH), ("python", TORCH), ("python", JAX)],
     ids=["torchrun", "PyTorch with no launcher", "JAX"],
 )
-def test_two_pods_average_their_numbers(tmp_path, package, launcher, program):
-    home = os.environ.get("TRAINING_ENV")
-    if not (home and list(Path(home).glob(f"lib/python*/site-packages/{package}"))):
-        pytest.skip(f"{package} is large: set TRAINING_ENV to a Python environment that has it")
+def test_two_pods_average_their_numbers(tmp_path, judges, launcher, program):
     (tmp_path / "train.py").write_text(program)
     options = {"team": "search", "nodes": 2, "command": [launcher, "train.py"]}
     batch, service = job(load_fleet(STACKS / "aws.yaml"), "serve/general", **options)
@@ -58,7 +52,7 @@ def test_two_pods_average_their_numbers(tmp_path, package, launcher, program):
             command, env = started(batch, index)
             # What the cluster's DNS and the image would give.
             env = {name: value.replace(first_pod, "127.0.0.1") for name, value in env.items()}
-            env["PATH"] = f"{home}/bin"
+            env["PATH"] = str(Path(judge("python", "training")).parent)
             pod = subprocess.Popen(
                 command, env=env, cwd=tmp_path, stdout=subprocess.PIPE, text=True
             )
@@ -67,3 +61,15 @@ def test_two_pods_average_their_numbers(tmp_path, package, launcher, program):
         for index, pod in enumerate(pods):
             assert f"result {index} 2 1.5\n" in pod.communicate(timeout=300)[0]
             assert pod.returncode == 0
+
+
+def test_torchrun_waits_longer_for_a_node_than_eks_does(judges):
+    batch, _ = job(load_fleet(STACKS / "aws.yaml"), "serve/general", team="search", nodes=2)
+    program = """
+from torch.distributed import run
+config = run.config_from_args(run.parse_args(["train.py"]))[0]
+print(config.rdzv_backend, config.rdzv_configs["timeout"])
+"""
+    argv = [judge("python", "training"), "-c", program]
+    ran = subprocess.run(argv, env=started(batch)[1], capture_output=True, text=True, check=True)
+    assert ran.stdout == "static 7200\n"

@@ -28,7 +28,7 @@ def test_without_its_toolchain_a_judge_is_skipped_unless_it_is_required(tmp_path
     with pytest.raises(pytest.skip.Exception, match=reason):
         tools.built("kueue")
 
-    required = install(clone, "built", **{REQUIRE: "1"})
+    required = install(clone, "kueue", **{REQUIRE: "1"})
     assert (required.returncode, required.stderr) == (1, f"kueue is required, but {reason}\n")
     monkeypatch.setenv(REQUIRE, "1")
     with pytest.raises(pytest.fail.Exception, match=reason):

@@ -26,7 +26,7 @@ def sizes(least, desired, most):
 
 
 def cluster(provider, **inputs):
-    given = {"name": "f-c", "version": "1.34", "vpcConfig": {"subnetIds": ["subnet-1"]}}
+    given = {"name": "f-c", "version": "1.35", "vpcConfig": {"subnetIds": ["subnet-1"]}}
     return provider.create(CLUSTER, "f-c-eksCluster", **given | inputs)
 
 
@@ -34,7 +34,7 @@ def group(provider, pool="p", **inputs):
     given = {
         "clusterName": "f-c",
         "nodeGroupName": f"f-c-{pool}",
-        "version": "1.34",
+        "version": "1.35",
         "instanceTypes": ["p5.48xlarge"],
         "launchTemplate": {"id": "lt-1", "version": "1"},
         "scalingConfig": sizes(2, 2, 2),
@@ -58,10 +58,10 @@ def test_what_was_made_is_described_until_it_is_deleted(provider, aws):
     made = group(provider, labels={"a": "b"}, taints=[TAINT], launchTemplate=launch)
     provider.create(ADDON, "f-c.coredns", clusterName="f-c", addonName="coredns")
     live = aws.eks.describe_cluster(name="f-c")["cluster"]
-    assert (live["version"], live["resourcesVpcConfig"]["subnetIds"]) == ("1.34", ["subnet-1"])
+    assert (live["version"], live["resourcesVpcConfig"]["subnetIds"]) == ("1.35", ["subnet-1"])
     assert live["kubernetesNetworkConfig"]["serviceIpv4Cidr"] == "10.9.0.0/16"
     live = described(aws)
-    assert (live["labels"], live["taints"], live["version"]) == ({"a": "b"}, [TAINT], "1.34")
+    assert (live["labels"], live["taints"], live["version"]) == ({"a": "b"}, [TAINT], "1.35")
     assert live["launchTemplate"] == launch | {"name": "mine"}
     assert len({node["InstanceId"] for node in scaling_group(aws)["Instances"]}) == 2
     assert aws.eks.list_addons(clusterName="f-c")["addons"] == ["coredns"]
@@ -95,7 +95,9 @@ def test_an_update_sends_the_sizes_only_if_one_of_them_changes(provider, aws):
     "change", [{"version": "1.35"}, {"launchTemplate": {"id": "lt-1", "version": "2"}}]
 )
 def test_a_new_version_makes_every_node_again(provider, change):
-    made = group(provider)
+    plane = cluster(provider, version="1.34")
+    made = group(provider, version="1.34")
+    provider.update(plane, version="1.35")
     nodes = provider.held()
     provider.update(made, **change)
     assert len(provider.held() - nodes) == 2

@@ -10,8 +10,8 @@ from accelfleet.sandbox.kubernetes.api import PREFIX
 from support.tools import ROOT
 
 PAGE = (ROOT / "docs" / "permissions.md").read_text()
-POLICY = json.loads(re.search(r"```json\n(.*?)```", PAGE, re.S)[1])
-ACTIONS = {action for each in POLICY["Statement"] for action in each["Action"]}
+POLICIES = [json.loads(text) for text in re.findall(r"```json\n(.*?)```", PAGE, re.S)[:2]]
+ACTIONS = {action for one in POLICIES for each in one["Statement"] for action in each["Action"]}
 BY_HAND = "by-hand"
 """In the user agent of a test's own client, which acts as a person would."""
 _PREFIXES = {"tagging": "tag"}
@@ -23,7 +23,7 @@ _ROLES = {
     rf"GET /compute/.*|POST {_GROUP}/listManagedInstances": "compute.viewer",
     rf"POST {_GROUP}/(delete|recreate)Instances": "compute.instanceAdmin.v1",
     r"POST /compute/v1/.*/instances/[^/]+/reset": "compute.instanceAdmin.v1",
-    r"\w+ /v1/projects/[^/]+/locations/[^/]+/(clusters|operations).*": "container.admin",
+    r"\w+ /v1/projects/.*/locations/.*/(clusters|operations|serverConfig).*": "container.admin",
     r"\w+ /v2(alpha1)?/projects/.*": "tpu.admin",
     r"\w+ /artifactregistry/.*": "artifactregistry.admin",
     r"\w+ /storage/.*": "storage.admin",

@@ -14,9 +14,9 @@ SHARED = Path(os.environ.get("ACCELFLEET_TEST_DATA", ROOT.parent / "shared"))
 """Reference data that is not ours to ship. Tests that need it are skipped where it is absent."""
 
 
-def judge(name):
+def judge(name, group="judges"):
     """The path of a program from conda-forge."""
-    path = JUDGES / "bin" / name
+    path = JUDGES.parent / group / "bin" / name
     assert path.exists(), f"{name} is not installed: run `make test`"
     return str(path)
 
@@ -29,6 +29,11 @@ def built(name):
 def source_of(name):
     """That program's module, with its Helm chart in `charts/`. Do not write there."""
     return _folder(name) / "source"
+
+
+def unpacked(name):
+    """Where a judge from Debian has its `usr/`."""
+    return _folder(name) / "root"
 
 
 def _folder(name):

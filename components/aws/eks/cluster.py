@@ -64,7 +64,8 @@ class EksCluster(KubernetesCluster[EksSpec]):
         for plugin, values in charts.device_plugins(hardware, self.aws.region).items():
             self._chart(plugin, values, plane, first_values=[k for k in working if k in values])
         self._autoscale(running)
-        self._install(running)
+        # A namespace can go only while what unmounts its volumes and ends its balancers runs.
+        extra = self._install(running)
         # Kueue looks for JobSet when it starts.
         after, tolerations = self._child(*running), spec.tolerations
         first = [jobset.release(name, self.pools, after, tolerations)] if spec.jobset else []
@@ -73,7 +74,7 @@ class EksCluster(KubernetesCluster[EksSpec]):
             self.sharing,
             pools=self.pools,
             tolerations=tolerations,
-            opts=self._child(*running, *first),
+            opts=self._child(*running, *first, *extra),
         )
         self.teams = self.queues.teams
         self._admit_viewers(
@@ -113,16 +114,20 @@ class EksCluster(KubernetesCluster[EksSpec]):
             opts=self._child(),
         )
 
-    def _install(self, running: list[pulumi.Resource]) -> None:
-        plane = self.control_plane
+    def _install(self, running: list[pulumi.Resource]) -> list[pulumi.Resource]:
+        """Install what `install` names, and give the parts that teams' objects rely on."""
+        plane, needed = self.control_plane, []
         for name in dict.fromkeys(self.spec.install):
             if name != "load-balancers":
-                extras.install_addon(name, plane, self._placement, self._child(*running))
+                made = extras.install_addon(name, plane, self._placement, self._child(*running))
+                needed += made if name != "cloudwatch" else []
                 continue
             identity = extras.balancer_identity(plane, self.site.account)
             _, rights = plane.identify(name, identity, self._child())
             values = extras.balancer_values(plane, self.network.vpc_id) | self._placement
             self._chart("aws-load-balancer-controller", values, *running, *rights)
+        balancers = self.charts.get("aws-load-balancer-controller")
+        return [*needed, *([balancers] if balancers else [])]
 
     @property
     def _monitored(self) -> bool:

@@ -15,7 +15,7 @@ _OWNER_TAG = "elbv2.k8s.aws/cluster"
 
 def install_addon(
     name: ExtraName, plane: ControlPlane, placement: Json, opts: pulumi.ResourceOptions
-) -> None:
+) -> list[pulumi.Resource]:
     extra = EXTRAS[name]
     assert extra.addon
     assert extra.policy
@@ -25,7 +25,7 @@ def install_addon(
     # By default, CloudWatch's operator would inject its tracing into every Service's pods.
     quiet = {"applicationSignals": {"autoMonitor": {"monitorAllServices": False}}}
     values = {"manager": placement | quiet} if name == "cloudwatch" else {"controller": placement}
-    plane.install(extra.addon, identity=identity, configuration=values, opts=opts)
+    return plane.install(extra.addon, identity=identity, configuration=values, opts=opts)
 
 
 def balancer_values(plane: ControlPlane, vpc_id: pulumi.Input[str]) -> Json:

@@ -49,6 +49,8 @@ def plan_template(group: str, spec: EksPoolSpec, place: Placement) -> TemplatePl
     may_stripe = going or not held or SCRATCH_TAG in live.get("tags", {})
     striped = may_stripe and spec.uses_local_disks(machine)
     has_launched = bool(held and held.size and not held.message)
+    bought = place.reservation if spec.capacity.reservation and not spec.placement_group else None
+    unknown = bought and bought.state in ("unread", "over")
     # The engine carries an ignored value into a replacement, hence `not going`.
     kept = {
         # Later tags reach new nodes through the Auto Scaling group.
@@ -56,6 +58,8 @@ def plan_template(group: str, spec: EksPoolSpec, place: Placement) -> TemplatePl
         # A program that builds its own `Placement` does not say whether the pool runs.
         "userData": striped and not (going or spec.bootstrap or spec.node_config),
         "networkInterfaces": any(machine.single_cards) and has_launched and not going,
+        # It may have come from a reservation that can no longer be read.
+        "placement": bool(held and unknown and not going),
     }
     user_data = base64.b64encode(spec.user_data(striped=striped)).decode() or None
     ignored = [path for path, keep in kept.items() if keep]

@@ -1,6 +1,7 @@
 """One pool of plain EKS: a managed node group and its launch template."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from datetime import UTC, datetime, timedelta
 
 import pulumi
 from pulumi_aws import autoscaling, ec2, eks
@@ -16,12 +17,13 @@ from accelfleet.components.aws.eks.rebalancing import suspend_rebalancing
 from accelfleet.components.cluster import refuse
 from accelfleet.components.composing import composable
 from accelfleet.config.base import Problem, merge
+from accelfleet.config.cluster import Range
 from accelfleet.config.data import Json, at
 from accelfleet.config.eks.cluster import HINT_TAG, EksPoolSpec
 from accelfleet.config.eks.overrides import TEMPLATE, as_inputs
 from accelfleet.dynamic_providers.aws_settings import NodeTags
 from accelfleet.kinds.aws.account_facts import Placement
-from accelfleet.kinds.eks.holdings import MACHINE_TAG, RESERVATION_TAG
+from accelfleet.kinds.eks.holdings import MACHINE_TAG, RESERVATION_TAG, remade_at
 
 _CAPACITY_TYPES = {"spot": "SPOT", "capacity_block": "CAPACITY_BLOCK"}
 
@@ -47,6 +49,9 @@ class NodeGroup(pulumi.ComponentResource):
         child, physical = f"{name}.{spec.first_name(pool)}", spec.group_name(name, pool)
         if protect:
             refuse(problem.under(name, "pools", pool) for problem in shrink_problems(spec, place))
+        plan = plan_template(physical, spec, place)
+        if spec.version and control_plane.target not in (None, spec.version) and not plan.stays:
+            refuse([Problem((name, "pools", pool, "version"), remade_at(control_plane.target))])
         super().__init__("accelfleet:aws:NodeGroup", child, None, opts)
         machine, tags = place.machine, {**(tags or {}), **spec.tags}
         self.placement_group = None
@@ -58,16 +63,15 @@ class NodeGroup(pulumi.ComponentResource):
                 tags=tags,
                 opts=pulumi.ResourceOptions(parent=self),
             )
-        plan = plan_template(physical, spec, place)
         self.launch_template = self._template(
-            child, physical, spec, machine, plan, control_plane.security_group_ids, tags
+            child, physical, spec, place, plan, control_plane.security_group_ids, tags
         )
         sizes, autoscaler_owns_size = scaling(spec, place)
         ignored = {
             "scalingConfig.desiredSize": autoscaler_owns_size,
             "nodeRepairConfig": spec.auto_repair is None and not place.replaces,
             "version": plan.stays
-            and not (control_plane.spec.version or control_plane.spec.existing),
+            and not (spec.version or control_plane.spec.version or control_plane.spec.existing),
         }
         marks = {
             MACHINE_TAG: spec.machine,
@@ -78,7 +82,7 @@ class NodeGroup(pulumi.ComponentResource):
             child,
             cluster_name=control_plane.cluster_name,
             node_group_name=physical,
-            version=control_plane.version,
+            version=spec.version or control_plane.version,
             node_role_arn=role_arn,
             subnet_ids=subnet_ids,
             capacity_type=_CAPACITY_TYPES.get(spec.capacity.mode, "ON_DEMAND"),
@@ -114,6 +118,8 @@ class NodeGroup(pulumi.ComponentResource):
         )
         if len(place.zones) > 1:
             suspend_rebalancing(self.autoscaling_group, access_of(control_plane.aws), self)
+        if place.waiting and spec.nodes.first and place.reservation and place.reservation.starts:
+            self._start_at(child, place.reservation.starts, spec.nodes)
         for_new_nodes = [
             autoscaling.Tag(
                 f"{child}.{key.replace(':', '%3A')}",
@@ -133,18 +139,38 @@ class NodeGroup(pulumi.ComponentResource):
             )
         self.register_outputs({})
 
+    def _start_at(self, child: str, start: datetime, nodes: Range) -> None:
+        """Have Auto Scaling fill the pool when its reservation begins, and so is first paid for."""
+
+        def when(_: str) -> str:
+            # AWS refuses a time that has passed, as it may have while the cluster was made.
+            return f"{max(start, datetime.now(UTC) + timedelta(minutes=2)):%Y-%m-%dT%H:%M:%SZ}"
+
+        autoscaling.Schedule(
+            f"{child}.start",
+            autoscaling_group_name=self.autoscaling_group,
+            scheduled_action_name="accelfleet-start",
+            start_time=self.autoscaling_group.apply(when),
+            min_size=nodes.min,
+            max_size=nodes.max,
+            desired_capacity=nodes.first,
+            opts=pulumi.ResourceOptions(parent=self, delete_before_replace=True),
+        )
+
     def _template(
         self,
         child: str,
         physical: str,
         spec: EksPoolSpec,
-        machine: Ec2Type,
+        place: Placement,
         plan: TemplatePlan,
         security_groups: Sequence[pulumi.Input[str]],
         tags: dict[str, str],
     ) -> ec2.LaunchTemplate:
         reserved, block = spec.capacity.reserved, spec.capacity.capacity_block
-        group = self.placement_group.name if self.placement_group else spec.placement_group
+        machine, terms = place.machine, place.reservation.conditions if place.reservation else {}
+        named = spec.placement_group or (None if block else terms.get("placement"))
+        group = self.placement_group.name if self.placement_group else named
         disk: ec2.LaunchTemplateBlockDeviceMappingEbsArgsDict = {
             "volume_type": spec.disk_type,
             "volume_size": spec.disk_on(machine),

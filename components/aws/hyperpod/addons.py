@@ -65,9 +65,10 @@ def observability(
         service_account="hyperpod-observability-operator-otel-collector",
         statements=[
             allow("aps:RemoteWrite", workspace.arn),
+            allow("logs:DescribeLogGroups", "*"),  # It takes no narrower resource.
             allow(
-                """logs:CreateLogGroup logs:CreateLogStream logs:DescribeLogGroups
-                logs:DescribeLogStreams logs:PutLogEvents""",
+                """logs:CreateLogGroup logs:CreateLogStream logs:DescribeLogStreams
+                logs:PutLogEvents""",
                 f"{logs}:/aws/sagemaker/Clusters/*",
             ),
         ],

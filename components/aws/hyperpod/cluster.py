@@ -1,12 +1,14 @@
 """SageMaker HyperPod, on EKS and on Slurm."""
 
-from collections.abc import Mapping
+import shlex
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from typing import Any, TypeVar
 
 import pulumi
 
 from accelfleet.clouds.aws.client import access_of
+from accelfleet.clouds.aws.kubeconfig import cli_place
 from accelfleet.components import inputs
 from accelfleet.components.aws.cluster import AwsCluster, Dependency, KubernetesCluster
 from accelfleet.components.aws.control_plane import ON_SYSTEM
@@ -43,6 +45,7 @@ class _HyperPod(AwsCluster[H]):
         karpenter_role_arn: pulumi.Input[str] | None = None,
         mount: Json | None = None,
         marks: Mapping[str, str] | None = None,
+        hosts: Collection[str] = (),
     ) -> None:
         """What the cluster depends on is deleted after it, or its deletion would hang."""
         spec, on_eks = self.spec, eks_arn is not None
@@ -95,6 +98,7 @@ class _HyperPod(AwsCluster[H]):
             autoscaled_groups=[
                 pool.group_name(key) for key, pool in spec.groups.items() if pool.nodes.autoscaled
             ],
+            essential_groups=[spec.all_pools[key].group_name(key) for key in hosts],
             opts=pulumi.ResourceOptions(
                 parent=self, depends_on=[*ground, *after], protect=spec.protect or None
             ),
@@ -142,7 +146,7 @@ class HyperPodEksCluster(_HyperPod[HyperPodSpec], KubernetesCluster[HyperPodSpec
     def _build(self) -> None:
         name, spec = self.prefix, self.spec
         if self._adopted() and not self._adds_controllers() and spec.kubernetes.existing:
-            unneeded = {"eks-pod-identity-agent"} - self.site.addons
+            unneeded = {"eks-pod-identity-agent"} - set(self.site.addons)
             self.site = replace(self.site, their_addons=self.site.their_addons | unneeded)
         self._control_plane()
         plane = self.control_plane
@@ -175,13 +179,16 @@ class HyperPodEksCluster(_HyperPod[HyperPodSpec], KubernetesCluster[HyperPodSpec
             eks_arn=plane.arn,
             karpenter_role_arn=self.karpenter_role.arn if self.karpenter_role else None,
             marks={PINNED_TAG: SYSTEM_POOL} if pinned else None,
+            # Controllers wait for these alone, so that a sold-out pool holds nothing else back.
+            hosts=[key for key, pool in spec.hosts.items() if pool.nodes.min],
         )
         gate = self.hyperpod.gate
         running: list[Dependency] = [gate, *self._install_dns(gate)]
         # Deleting a NodePool takes its nodes with it. So it stays with a retained cluster, but
         # not with a pool that is no longer autoscaled, which it would go on emptying.
+        # Its deletion waits for running jobs without limit, so it goes with a control plane.
         guarded = self._child(gate, lasting=False)
-        guarded.deleted_with = self.hyperpod if spec.retain else None
+        guarded.deleted_with = self.hyperpod if spec.retain else plane.cluster
         guarded.protect = spec.protect or None
         self.node_pools = {
             key: addons.node_pool(name, key, pool, machines[key], guarded)
@@ -216,6 +223,7 @@ class HyperPodEksCluster(_HyperPod[HyperPodSpec], KubernetesCluster[HyperPodSpec
         self._admit_viewers({"kube-system": self.chart}, [controllers.CONFIG_MAP])
         self._identify_teams(self.governance.namespaces)
         self._offer_filesystem(self.governance.namespaces, running)
+        self.hyperpod.dependents += self._children
         self.outputs = self._report(
             endpoint=plane.endpoint,
             kubeconfig_command=self._kubeconfig_command(),
@@ -257,7 +265,12 @@ class HyperPodSlurmCluster(_HyperPod[SlurmSpec]):
             mount = {"DnsName": made.dns_name, "MountName": made.mount_name, "MountPath": "/fsx"}
         self._launch(security_group_ids=self.network.security_group_ids, mount=mount)
         prefix = self.hyperpod.id.apply(lambda arn: f"sagemaker-cluster:{arn.rpartition('/')[2]}_")
-        self.outputs = self._report(ssm_target_prefix=prefix)
+        session = shlex.join(["aws", "ssm", "start-session", *cli_place(self.aws), "--target"])
+        self.outputs = self._report(
+            ssm_target_prefix=prefix,
+            shell_command=prefix.apply(lambda start: f"{session} {start}POOL-INSTANCE_ID"),
+            shell_role=self.aws.role_arn,
+        )
 
 
 def _counts(cluster: Mapping[str, Any], keys: Mapping[str, str]) -> dict[str, tuple[int, int]]:

@@ -189,7 +189,9 @@ def _standard_group(
     if continuous:
         # Else the cluster is InService with nothing to run its controllers on. Other pools get
         # no minimum unasked: missing one gives back the nodes that did arrive.
-        group["MinInstanceCount"] = pool.min_nodes or (1 if essential else None)
+        least = pool.min_nodes or (1 if essential else None)
+        # A training plan that has not begun would miss it, and AWS would then empty the group.
+        group["MinInstanceCount"] = None if site.pools[name].waiting else least
     return _given(group)
 
 

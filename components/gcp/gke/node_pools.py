@@ -7,6 +7,7 @@ from collections.abc import Mapping
 import pulumi
 from pulumi_gcp import compute, container
 
+from accelfleet.catalog.kubernetes import is_at
 from accelfleet.components.composing import composable
 from accelfleet.components.gcp.gke import overrides, upgrades
 from accelfleet.components.gcp.gke.node_config import node_config
@@ -70,6 +71,7 @@ class NodePools(OrderedComponent):
             derived = {
                 **_sizes(vms, len(zones)),
                 "node_locations": zones,
+                "version": spec.version,
                 "node_config": node_config(
                     first, spec, node_account, workload_identity, labels, live
                 ),
@@ -85,6 +87,9 @@ class NodePools(OrderedComponent):
             ignored = [*_SET_BY_GKE, *kept]
             if on_channel is None:  # It may be what holds the pool.
                 ignored.append("management.autoUpgrade")
+            # GKE fills in the rest of a version, which the provider would take for a change.
+            if spec.version and (is_at(live.version, spec.version) if live else not deployed.known):
+                ignored.append("version")
             child = name + physical.removeprefix(spec.name_in_cloud(first))
             self.node_pools[physical] = container.NodePool(
                 child,

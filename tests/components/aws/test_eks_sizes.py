@@ -45,7 +45,7 @@ def test_without_a_system_pool_every_controller_may_run_on_the_gpus(build):
     assert group.inputs["scalingConfig"]["desiredSize"] == 2
     dns, fsx = (built.named("Addon", f"f-c.{one}") for one in ("coredns", "aws-fsx-csi-driver"))
     # Else an add-on that was installed on `system` would stay pinned to it.
-    assert not (dns.request.ignoreChanges or fsx.request.ignoreChanges)
+    assert "configurationValues" not in [*dns.request.ignoreChanges, *fsx.request.ignoreChanges]
     for placement in (
         json.loads(dns.inputs["configurationValues"]),
         json.loads(fsx.inputs["configurationValues"])["controller"],

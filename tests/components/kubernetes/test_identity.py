@@ -15,8 +15,9 @@ from accelfleet.config.data import revealed
 from accelfleet.config.file.loader import warnings_of
 from accelfleet.config.identity import TeamIdentity
 from accelfleet.config.teams import Sharing, TeamSpec
-from accelfleet.jobs.job import notes, plan
+from accelfleet.jobs.job import plan
 from accelfleet.jobs.manifest import manifests
+from accelfleet.jobs.notes import notes
 from accelfleet.jobs.options import Wish
 from accelfleet.kinds.common import LEDGER_TYPE
 from accelfleet.plan.diff import diff

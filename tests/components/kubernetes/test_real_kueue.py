@@ -28,7 +28,9 @@ FLEET = parse_fleet(
                     "rdma": {"gpu": "h200", "nodes": {"min": 0, "max": 1}, "capacity": "spot"},
                     "cheap": {"tpu": "v5e-4", "capacity": "spot"},
                     "paid": {"tpu": "v5e-4", "capacity": {"reservation": "annual"}},
-                    "queued": H100 | {"nodes": {"min": 0, "max": 2}, "capacity": "queued"},
+                    "queued": H100
+                    | {"nodes": {"min": 0, "max": 2}, "capacity": "queued"}
+                    | {"max_run_duration": "6h"},
                 },
             }
         },
@@ -39,7 +41,7 @@ FLEET = parse_fleet(
                 | {"c/rdma": 8, "c/cheap": 4, "c/paid": 4}
             },
             "blue": {"quota": {"c/full": 8, "c/slices": 16, "c/queued": 16}, "borrow": 100},
-            "own": {"quota": {"c/kept": 8}, "lend": False, "preempt": False},
+            "own": {"quota": {"c/kept": 8}, "lend": False, "preempt": False, "strict_order": True},
             "meek": {"weight": 0},
         },
     }
@@ -113,6 +115,16 @@ def test_priority_preempts_within_a_team_unless_the_team_turns_that_off(queue):
         assert queue.state(team, "slow") == slow
 
 
+@pytest.mark.parametrize(("team", "passes"), [("red", True), ("own", False)])
+def test_a_small_job_passes_an_older_one_unless_the_order_is_strict(queue, team, passes):
+    assert queue.submit("first", team, "kept") == "Admitted"
+    assert queue.submit("large", team, "kept", slot_class="medium") == "Waiting"
+    queue.send("small", team, "kept")
+    eventually(lambda: queue.workload(team, "small"))
+    assert queue.submit("other", "blue", "full") == "Admitted"  # Kueue has had its turn.
+    eventually(lambda: (queue.state(team, "small") == "Admitted") == passes)
+
+
 def test_a_pool_without_a_quota_is_open_to_every_team_up_to_its_size(queue):
     assert queue.submit("one", "own", "open") == "Admitted"
     assert queue.submit("two", "red", "open") == "Admitted"
@@ -174,6 +186,7 @@ def test_a_job_on_a_queued_pool_waits_for_its_provisioning_request(queue, manage
     kind = ("autoscaling.x-k8s.io/v1", "ProvisioningRequest", "team-blue")
     (request,) = eventually(lambda: managers.items(*kind))
     assert request["spec"]["provisioningClassName"] == "queued-provisioning.gke.io"
+    assert request["spec"]["parameters"] == {"maxRunDurationSeconds": "21600"}
     assert [each["count"] for each in request["spec"]["podSets"]] == [2]
 
     queue.provision(request)

@@ -5,7 +5,7 @@ import pytest
 from accelfleet.config.file.errors import FleetError
 from accelfleet.config.file.loader import warnings_of
 
-TRN = "pools: {p: {machine: ml.trn2.3xlarge, nodes: 1}}"
+TRN = "region: sa-east-1, pools: {p: {machine: ml.trn2.3xlarge, nodes: 1}}"
 
 
 def said(spec):
@@ -36,7 +36,7 @@ def test_what_hyperpod_does_not_support_is_refused_unless_the_file_says_warn(fle
 @pytest.mark.parametrize(
     "spec",
     [
-        "kind: hyperpod, tiered_storage: 20, kubernetes: {version: '1.30'}",
+        "kind: hyperpod, tiered_storage: 20, kubernetes: {version: '1.35'}",
         "kind: eks, kubernetes: {version: '1.36'}",
         f"kind: hyperpod, {pool('machine: ml.c7g.4xlarge')}",
         f"kind: hyperpod, {pool('machine: ml.trn2.48xlarge')}",

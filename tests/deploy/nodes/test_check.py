@@ -31,7 +31,7 @@ def test_a_plan_that_cannot_be_read_spoils_only_its_own_field(running):
     found = running("aws-full").stack.status()
     ((name, pool),) = ((name, one) for name, one in found.pools.items() if one.reservation)
     assert (pool.reservation.size, pool.current_count) == (None, pool.target_count)
-    assert kinds(found) == [(name, "unread")]
+    assert [one for one in kinds(found) if one[1] != "support"] == [(name, "unread")]
     assert "AccessDeniedException" in found.notes[0]
     assert "sagemaker:DescribeTrainingPlan" in found.notes[0]
 

@@ -4,7 +4,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from accelfleet.deploy import DeployError, claims, destroying
+from accelfleet.clouds.clients import Clouds
+from accelfleet.deploy import DeployError, destroying, obstacles
 from accelfleet.plan.preview import plan_of_steps
 from accelfleet.plan.steps import Step
 from accelfleet.sandbox.kubernetes import api as kubernetes
@@ -33,7 +34,9 @@ def claim_of(fleet, owner, cluster="prod"):
 
 
 def check(fleet, *going):
-    claims.require_unused(fleet.state, set(going), fleet.events.append)
+    obstacles.require_none(
+        fleet.state, set(going), Clouds(fleet.loaded.fleet.aws, None), fleet.events.append
+    )
 
 
 def test_destroy_names_the_pods_that_hold_a_claim_and_deletes_nothing(running):
@@ -45,7 +48,9 @@ def test_destroy_names_the_pods_that_hold_a_claim_and_deletes_nothing(running):
     with pytest.raises(DeployError) as stopped:
         destroying.destroy(fleet.engine, fleet.loaded.fleet, fleet.state)
     listed = str(stopped.value).splitlines()[1:-1]
-    assert listed == ["  team-language/fsx on production is used by train-0"]
+    assert [line.partition(". ")[0] for line in listed] == [
+        "  team-language/fsx on production is used by train-0"
+    ]
 
 
 @pytest.mark.parametrize("op", ["delete", "replace"])
@@ -82,4 +87,4 @@ def test_a_cluster_that_cannot_be_read_only_warns(running):
     check(fleet, claim_of(fleet, "default", "train")["urn"])
     (event,) = fleet.events
     assert event.kind == "warning"
-    assert "Pods may still use the claim default/fsx" in event.text
+    assert "Something may still use aws-full-train.default" in event.text

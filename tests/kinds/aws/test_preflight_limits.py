@@ -224,7 +224,9 @@ def test_kubernetes_goes_up_one_minor_version_at_a_time_and_never_down(check, de
     def at(version):
         return check(keys=f"kubernetes: {{version: '{version}'}}", kind=kind)
 
-    assert not at("1.31").exists
+    assert not at("1.32").exists
+    with pytest.raises(pulumi.RunError, match=r"does not offer Kubernetes 1\.31\. Use one of 1"):
+        at("1.31")
     deployed_as(kind, "1.33")
     assert at("1.33").exists and at("1.34").exists
     with pytest.raises(pulumi.RunError, match=r"runs Kubernetes 1\.33.*to 1\.32.*rollback-cluster"):

@@ -204,7 +204,7 @@ def test_pools_share_a_quota_and_a_range_above_it_is_only_a_warning(check, limit
     assert ["can scale to 8 GPUs" in warning for warning in warnings] == [True]
 
 
-def test_the_most_specific_limit_counts_and_one_that_is_not_stated_is_unknown(answer):
+def test_the_most_specific_limit_counts_and_a_zero_is_left_out_of_googles_reply(answer):
     def entry(details, *locations, **dimensions):
         where = {"applicableLocations": locations} if locations else {}
         return {"dimensions": dimensions, "details": details} | where
@@ -219,10 +219,10 @@ def test_the_most_specific_limit_counts_and_one_that_is_not_stated_is_unknown(an
     project = Project(GcpSettings(**IOWA))
     limits = [
         project.limit(Quota.on_gcp("GPUS_PER_GPU_FAMILY", region, ("gpu_family", "NVIDIA_H100")))
-        for region in ("us-central1", "us-east4", "us-west1", "us-east5")
+        for region in ("us-central1", "us-east4", "us-west1", "us-east5", "us-west4")
     ]
-    assert limits == [64, 16, float("inf"), None]
-    assert ["no limit" in each and "us-east5" in each for each in project.warnings] == [True]
+    assert limits == [64, 16, float("inf"), 0, None]
+    assert ["no limit" in each and "us-west4" in each for each in project.warnings] == [True]
 
 
 @pytest.mark.parametrize(

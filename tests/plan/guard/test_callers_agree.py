@@ -111,6 +111,11 @@ CASES = [
         C.kubernetes.oidc: true""",
         "c/a c/b c/d c/e c/f c/g=recreated c/h c/i c/j c/k",
     ),
+    (
+        "eks",
+        "P.version: '1.35' then C.kubernetes.version: '1.36', P.version: '1.36'",
+        "c/p=recreated c/system=recreated",
+    ),
     ("eks", "C.system_pool: false, P.nodes: {min: 2, max: 4, start: 3}", "c/system"),
     ("eks", "P.zone: usw2-az2, C.pools.system: {machine: m6i.xlarge, nodes: 2}", "c/p c/system"),
     (
@@ -208,6 +213,7 @@ CASES = [
     ("gke", "C.existing: us-central1/prod", WHOLE),
     ("gke", "C.network.nodes_cidr: 10.1.0.0/19", WHOLE),
     ("gke", "C.zone: us-central1-b, C.network.pods_cidr: 10.96.0.0/11", "c=unknown c/p c/system"),
+    ("gke", "C.version: '1.36', P.version: '1.35' then P.version: '1.36'", "c/p=recreated"),
     ("gke", "C.version: '1.36', P.gpus_per_node: 2", "c=recreated c/p"),
     ("gke", f"{BARE} then C.service_account: {ACCOUNT}, C.version: '1.35'", "c/p c/system"),
     ("gke", f"{BARE} then C.buckets.jobs: mine, P.gpu_driver: none", "c:buckets=data c/p"),

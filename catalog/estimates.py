@@ -1,0 +1,81 @@
+"""Prices that no list has, by the methods that the listed ones bear out.
+
+`benchmarks/estimates.py` measures each method against the list prices that can check it.
+"""
+
+from collections.abc import Iterator
+from statistics import median
+
+from accelfleet.catalog import prices
+from accelfleet.catalog.prices import ON_DEMAND, Item, Price, Prices
+
+CEILING = "the on-demand price, as a ceiling"
+BY_EC2 = "EC2's price, times HyperPod's ratio to it in other regions"
+BY_REGION = "the price in other regions, times this region's level"
+_DISCOUNTED = ("spot", "flex-start")
+_YARDSTICKS = {
+    "ec2": ("ec2", "m6i.xlarge"),
+    "gce": ("gce", "n2-standard-8"),
+    "gpu": ("gce", "n2-standard-8"),
+    "disk": ("disk", "pd-balanced"),
+    "fsx": ("ebs", "gp3"),
+}
+"""By product, something that is sold everywhere, and whose price shows a region's level."""
+_TWINS = {"us-central2": "us-central1"}
+"""A region that only the users of TPU v4 can see, and that the public lists leave out."""
+
+
+def price_of(item: Item, listed: Prices = prices.lookup) -> Price | None:
+    """The list price, or else an estimate. None where there is no sound method."""
+    if len(choices := item.choices) == 1:
+        return listed(item) or estimated(item, listed)
+    found = [price for one in choices if (price := price_of(one, listed))]
+    if len(found) < len(choices):
+        return None
+    return max(found)._replace(
+        as_of=min(one.as_of for one in found),
+        estimate=any(one.estimate for one in found),
+        least=min(found).dollars,
+    )
+
+
+def estimated(item: Item, listed: Prices = prices.lookup) -> Price | None:
+    """An estimate. It never looks at the item's own list price."""
+    if item.mode in _DISCOUNTED:
+        base = price_of(item._replace(mode=ON_DEMAND), listed)
+        return base and _from(base, 1, CEILING)
+    if item.mode != ON_DEMAND:  # Each reservation, block or plan has a rate of its own.
+        return None
+    if item.product == "hyperpod":
+        return _scaled(item, ("ec2", item.name.removeprefix("ml.")), BY_EC2, listed)
+    if item.product == "hyperpod-disk":
+        return _scaled(item, ("ebs", "gp2"), BY_EC2, listed)
+    if item.product == "hyperpod-fsx":
+        base = price_of(item._replace(product="fsx"), listed)
+        return base and _from(base, 1, "FSx's price for the same file system")
+    if twin := _TWINS.get(item.region):
+        base = price_of(item._replace(region=twin), listed) if item.product != "tpu" else None
+        return base and _from(base, 1, f"the price in {twin}")
+    yardstick = _YARDSTICKS.get(item.product)
+    if yardstick and yardstick != item[:2]:
+        return _scaled(item, yardstick, BY_REGION, listed)
+    return None
+
+
+def _scaled(item: Item, like: tuple[str, str], method: str, listed: Prices) -> Price | None:
+    """The price of `like` in the item's region, times the usual ratio of the two elsewhere."""
+    ratios = list(_ratios(item, like))
+    base = price_of(Item(*like, item.region), listed) if ratios else None
+    return base and _from(base, median(ratios), method)
+
+
+def _ratios(item: Item, like: tuple[str, str]) -> Iterator[float]:
+    others = prices.by_region(*like)
+    for region, price in prices.by_region(item.product, item.name).items():
+        if region != item.region and region in others:
+            yield price.dollars / others[region].dollars
+
+
+def _from(base: Price, factor: float, method: str) -> Price:
+    methods = f"{method}, from {base.source}" if base.estimate else method
+    return Price(round(base.dollars * factor, 6), methods, base.as_of, estimate=True)

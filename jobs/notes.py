@@ -1,0 +1,97 @@
+"""What the user should know about a job before it runs."""
+
+from collections.abc import Iterator
+
+from accelfleet.jobs import rendezvous
+from accelfleet.jobs.job import Job
+from accelfleet.jobs.volumes import NCCL_PLUGIN
+
+
+def notes(job: Job) -> list[str]:
+    if job.partition:
+        return list(_on_slurm(job))
+    return [*_of_peers(job), *_of_the_driver(job), *_of_networks(job)]
+
+
+def _on_slurm(job: Job) -> Iterator[str]:
+    if job.partners:
+        yield (
+            f"The partition {job.partition!r} also holds {', '.join(job.partners)}, so the job "
+            "may run there, on the same sort of machine."
+        )
+    if any(flag.startswith("--gres") for flag in job.slot_class.sbatch or ()):
+        yield (
+            "A job on part of a node needs Slurm to count GPUs (GRES). If `sinfo -o %G` shows "
+            "none, turn GRES on in slurm.conf, or take whole nodes with --nodes."
+        )
+
+
+def _of_peers(job: Job) -> Iterator[str]:
+    if job.pods == 1:
+        return
+    if job.restarts and not job.jobset:
+        yield (
+            "This cluster has no JobSet, so a failed pod is restarted alone, and the others only "
+            "when they fail too. On EKS and GKE, `jobset: true` restarts them all at once."
+        )
+    if job.pool.capacity == "spot" and not job.jobset:
+        yield (
+            "A pod that loses its spot node uses up no restart, but this cluster has no JobSet, so "
+            "its peers do if they then fail. Allow for that with --restarts, or on EKS and GKE "
+            "set `jobset: true`."
+        )
+    if job.pool.nodes.min < job.pool.nodes.max and job.slices != 1:
+        yield (
+            f"The nodes may come one by one. torchrun waits {rendezvous.patience(job) // 3600} "
+            "hours for the last, by PET_RDZV_CONF. JAX waits five minutes, unless you pass it "
+            "JAX_INITIALIZATION_TIMEOUT as `initialization_timeout`."
+        )
+
+
+def _of_the_driver(job: Job) -> Iterator[str]:
+    own = job.wish.variables().get("LD_LIBRARY_PATH")
+    if job.gpu_driver and own is not None and job.gpu_driver not in own.split(":"):
+        yield f"Add {job.gpu_driver} to your LD_LIBRARY_PATH, or the job may find no GPU driver."
+
+
+def _of_networks(job: Job) -> list[str]:
+    found = []
+    if job.host_network:
+        found.append(
+            "The pods use the host's network, so they act as the node's account, which cannot use "
+            "the jobs bucket. Add --no-host-network if they need it."
+        )
+    elif job.slices > 1:
+        found += _between_slices(job)
+    if job.unused_fabric:
+        found.append(
+            "These H100s reach each other's nodes over the ordinary network, which is much slower "
+            f"than GPUDirect-{job.unused_fabric}. For that, add Google's NCCL plugin and sidecar."
+            + (" The sidecar needs `trusted: true` on the team." if job.confined else "")
+        )
+    if NCCL_PLUGIN[0] in job.volumes:
+        found.append(
+            "For RDMA, run your command in a shell, after "
+            "`source /usr/local/gib/scripts/set_nccl_env.sh`."
+        )
+    return found
+
+
+def _between_slices(job: Job) -> list[str]:
+    """What staying off the host's network costs, and how to get that back."""
+    if job.nics:
+        return [
+            "The pods stay off the host's network, and claim the node's other interfaces. To use "
+            "them between slices, add --megascale_grpc_interface_prefixes=eth1,eth2,lo to "
+            "LIBTPU_INIT_ARGS."
+        ]
+    if not job.wish.host_network:
+        return []
+    own_identity = job.service_account or job.wish.mounts
+    why = "they would lose the team's identity" if own_identity else "the node's credentials are"
+    note = f"The pods stay off the host's network, where {why}. That is slower between slices."
+    if job.pool.accelerator and job.pool.accelerator.name in ("v6e", "tpu7x"):
+        note += " With `extra_networks: true` on the pool, they get interfaces of their own."
+    if not own_identity:
+        note += " `trusted: true` on the team puts them on the host's network."
+    return [note]
