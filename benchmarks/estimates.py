@@ -12,7 +12,7 @@ from accelfleet.plan.where import where
 
 def coverage() -> None:
     offers = {
-        (offer.service, offer.machine, offer.region): offer
+        (offer.service, offer.machine, offer.accelerator, offer.accelerators, offer.region): offer
         for name in accelerators.known()
         for offer in where(name)
         if offer.accelerator

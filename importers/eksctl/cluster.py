@@ -243,7 +243,7 @@ def _notes(spec: EksSpec, groups: Groups, root: SourceField) -> Iterator[str]:
     if not spec.kubernetes.version:
         yield f"The cluster gets Kubernetes {DEFAULT_VERSION}, in place of the file's."
     if spec.system_pool:
-        yield "No group always has room for the controllers, so a `system` pool is added, and billed."
+        yield "No group can always run the controllers, so a `system` pool is added, and billed."
     if spec.runs_autoscaler:
         yield "Cluster Autoscaler is installed, and removes a pool's idle nodes down to its `min`."
     if "cloudwatch" in spec.install:

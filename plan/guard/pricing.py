@@ -52,13 +52,18 @@ def _is_covered(old: Meter, new: Meter) -> bool:
     The new list price is no more than the old one, or than the user's own.
     """
     listed = _list_price(new)
-    return listed is not None and listed <= max(new.price or 0, _list_price(old) or 0)
+    return listed is not None and listed <= max(new.price or 0, _sure_price(old))
 
 
 def _list_price(meter: Meter) -> float | None:
-    """The list price for the unit that `price` is for."""
+    """The list price or estimate for the unit that `price` is for."""
     each = cost.rate(meter._replace(price=None))
     return each and each / meter.units[0]
+
+
+def _sure_price(meter: Meter) -> float:
+    """The same, or 0 for an estimate, which may be a ceiling far above the price."""
+    return 0 if cost.is_estimated(meter._replace(price=None)) else _list_price(meter) or 0
 
 
 def at_list_price(billed: Iterable[Meter], names: Container[str]) -> list[Meter]:
@@ -74,7 +79,7 @@ def doubts(billed: Iterable[Meter]) -> list[str]:
     low = [
         meter.name
         for meter in billed
-        if meter.price and meter.price < _IMPLAUSIBLE * (_list_price(meter) or 0)
+        if meter.price and meter.price < _IMPLAUSIBLE * _sure_price(meter)
     ]
     if not low:
         return []

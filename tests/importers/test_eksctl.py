@@ -52,8 +52,9 @@ def test_what_a_group_leaves_out_has_eksctls_default(imported, section, sizes, n
     result, cluster = imported(f"{section}: [{{name: a, {sizes}}}]")
     pool = {"cloud_name": "a", "machine": "m5.large", "nodes": nodes, "disk_gib": 80}
     assert result.fleet["clusters"]["eks"]["pools"] == {"a": pool}
-    assert (cluster.cloud_name, cluster.kubernetes.version, result.left) == ("9-Lab", "1.34", [])
-    assert cluster.system_pool == (sizes == "desiredCapacity: 0")
+    assert (cluster.cloud_name, cluster.kubernetes.version, result.left) == ("9-Lab", "1.35", [])
+    # Else the controllers would keep a node of a pool whose cost seems to start at nothing.
+    assert cluster.system_pool == (cluster.pools["a"].nodes.min == 0)
 
 
 @pytest.mark.parametrize(
@@ -215,9 +216,9 @@ def test_the_flag_gives_the_region_that_the_file_lacks(imported):
     ("name", "pools", "lost"),
     [
         ("b200-capacity-block", 2, {"fsx"}),
-        ("p5-capacity-block", 1, {"fsx"}),
+        ("p5-capacity-block", 2, {"fsx"}),
         ("trn-inf", 3, {"fsx"}),
-        ("kubeflow-spot", 4, {"version", "tags", "maxPrice", "spotAllocationStrategy"}),
+        ("kubeflow-spot", 5, {"version", "tags", "maxPrice", "spotAllocationStrategy"}),
     ],
 )
 def test_a_published_file_imports_and_validates(tmp_path, name, pools, lost):
@@ -231,3 +232,9 @@ def test_a_published_file_imports_and_validates(tmp_path, name, pools, lost):
     fields = left(import_file(source))
     assert {field.rpartition(".")[2] for field in fields if "." in field} == lost
     assert all(field in run.stdout and field in run.stderr for field in fields)
+
+
+def test_the_header_names_the_pools_whose_pods_get_their_nodes_rights(imported):
+    rights = "iam: {withAddonPolicies: {imageBuilder: true}}"
+    result, _ = imported(f"nodeGroups: [{{name: open, {rights}}}, {{name: shut}}]")
+    assert any("every pod on open DOES get" in note for note in result.notes)

@@ -371,7 +371,7 @@ def test_the_file_is_short_and_needs_no_overrides(from_file):
         (slurm(cpu("a"), NodeRecovery="Auto"), "NodeRecovery", "Automatic"),
         (slurm(cpu("a", TrainingPlanArn=PLAN.replace("west", "east"))), "us-east-2", "one region"),
         (slurm(InstanceGroups="a"), "InstanceGroups", "must be a list"),
-        ([cpu("a")], "[", "ClusterName"),
+        ([cpu("a", InstanceCount="few")], "few", "whole number"),
     ],
 )
 def test_a_bad_file_is_refused_at_its_line(from_file, request_, on_line, words):
@@ -432,3 +432,12 @@ def test_an_adopted_cluster_gets_the_identity_agent_once_something_needs_it(clou
     made = resources(replace(imported, text=imported.text + "    training_operator: true\n"))
     assert "eks-pod-identity-agent" in [one["addonName"] for one in made["Addon"]]
     assert {"Key": "SageMaker", "Value": "true"} in made["HyperPodCluster"][0]["Tags"]
+
+
+@pytest.mark.parametrize("request_", [[cpu("a")], {"InstanceGroups": [cpu("a")]}])
+def test_a_file_that_goes_with_the_cluster_name_option_is_named_after_itself(tmp_path, request_):
+    (tmp_path / "Lab groups.json").write_text(json.dumps(request_))
+    result = import_file(tmp_path / "Lab groups.json", "us-west-2")
+    cluster = result.fleet["clusters"]["main"]
+    assert (cluster["cloud_name"], list(cluster["pools"])) == ("lab-groups", ["a"])
+    assert any("names no VPC" in note for note in result.notes) == isinstance(request_, list)

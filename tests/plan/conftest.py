@@ -41,3 +41,21 @@ def run(tmp_path, monkeypatch, capsys):
         return json.loads(out) if "--json" in words else out + err
 
     return run
+
+
+@pytest.fixture
+def unlisted(monkeypatch):
+    """Take products out of the price list, so that nothing can be estimated from them either."""
+
+    def remove(*products):
+        tables = [one for one in prices._snapshot()["tables"] if one["product"] not in products]
+        monkeypatch.setattr(prices, "_snapshot", lambda: {"tables": tables})
+        prices.by_region.cache_clear()
+
+    yield remove
+    prices.by_region.cache_clear()
+
+
+@pytest.fixture
+def unpriced_hyperpod(unlisted):
+    unlisted("hyperpod", "hyperpod-disk")

@@ -196,8 +196,9 @@ def far_away(**cluster):
     ],
 )
 def test_a_large_unpriced_thing_is_refused_with_a_way_through(
-    run, cloud, old, new, where, label, adds
+    unlisted, run, cloud, old, new, where, label, adds
 ):
+    unlisted("hyperpod", "hyperpod-disk", "ebs", "ebs-speed", "fsx", "tpu")
     said = run("diff", old, capped(new, hourly=100), status=2)
     assert f"clusters.c{'.' * bool(where)}{where}: " in said
     assert f"Add `prices: {{{label}: N}}` to `budget`" in said
@@ -217,7 +218,8 @@ def test_restricted_file_systems_count_at_the_size_that_is_sent(run):
         restricted_pools={"r": pool | {"overrides": larger}},
         overrides={"RestrictedInstanceGroupsConfig": {"SharedEnvironmentConfig": LUSTRE}},
     )
-    assert "{hyperpod-fsx-125: N}" in run("cost", capped(fleet, hourly=100), status=2)
+    guess = run("cost", fleet, "--json")["other"]["c restricted file systems"]
+    assert (guess["monthly"]["max"], guess["estimate"]) == (pytest.approx(10800 * 0.145), True)
     priced = capped(fleet, hourly=100, prices={"hyperpod-fsx-125": 0.73})
     assert hourly(run, priced, "c restricted file systems")["max"] == pytest.approx(10.8)
 

@@ -111,7 +111,7 @@ def test_what_is_newly_counted_is_no_rise_on_a_released_stack(file):
 
 def test_a_stack_is_over_its_budget_by_its_live_sizes():
     file = RELEASED / "research.yaml"
-    fleet = load_fleet(file, file.read_bytes() + b"\nbudget: {hourly: 20}\n")
+    fleet = load_fleet(file, file.read_bytes() + b"\nbudget: {hourly: 450}\n")
     state = State(json.loads((RELEASED / "research.state.json").read_text())["deployment"])
     [l4] = [one for one in state.holdings if one.name == "jax/l4"]
 
@@ -120,7 +120,7 @@ def test_a_stack_is_over_its_budget_by_its_live_sizes():
         return stack_cost.overspent(fleet, state.resources, state.holdings, live)
 
     assert verdict(2) is None
-    assert "over its budget of $20.00" in verdict(40)
+    assert "over its budget of $450.00" in verdict(40)
 
 
 def test_keeping_both_after_a_stalled_swap_is_a_rise(rehearsal):

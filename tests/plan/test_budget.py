@@ -21,6 +21,7 @@ from support.tools import ROOT
 RELEASED = ROOT / "tests" / "fixtures" / "released" / "0.1.0"
 
 
+@pytest.mark.usefixtures("unpriced_hyperpod")
 def test_each_form_of_a_plan_has_the_cost(run):
     old, new = on_aws("hyperpod", price=10), on_aws("hyperpod", price=10, nodes=5)
     found = run("diff", old, new, "--json")["cost"]
@@ -53,11 +54,13 @@ def test_each_form_of_a_plan_has_the_cost(run):
         (on_gke(), on_gke(top={"tpu_requests": {"r": {"tpu": "v2-8"}}}), 2),
     ],
 )
+@pytest.mark.usefixtures("unpriced_hyperpod")
 def test_a_budget_stops_only_a_rise_that_ends_above_it(run, old, new, status):
     run("diff", old, capped(new, hourly=100), status=status)
     run("diff", old, new)
 
 
+@pytest.mark.usefixtures("unpriced_hyperpod")
 def test_an_unpriced_pool_that_grows_gets_its_line_and_the_fix(run):
     said = run("diff", on_aws("hyperpod"), capped(on_aws("hyperpod", nodes=3), hourly=9), status=2)
     assert said.startswith("2.yaml:8: clusters.c.pools.p: ")
@@ -134,7 +137,8 @@ def test_a_price_that_a_stack_never_had_is_not_on_its_old_side():
     assert previewed(state, new) == diff(old, new).cost
 
 
-def test_what_is_only_put_back_needs_no_price():
+def test_what_is_only_put_back_needs_no_price(unlisted):
+    unlisted("tpu")
     _, state = released("research")
     parents = parents_of(state)
     held = [one for resource in state for one in kinds.recorded(resource, parents)]

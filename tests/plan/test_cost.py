@@ -31,6 +31,8 @@ def listed(*item):
             *[listed("ec2", "p5.48xlarge", "us-east-1", "spot")] * 2,
         ),
         (on_aws(price=30), 60, 60),
+        (on_aws("hyperpod", region="us-west-2"), 2 * 66.048, 2 * 66.048),
+        (on_aws(machine="g4dn.xlarge", other_machines=["g4dn.2xlarge"]), 2 * 0.526, 2 * 0.752),
         (on_aws("hyperpod", machine="ml.g5.8xlarge"), 6.12, 6.12),
         (
             on_gke(gpu="t4", nodes=2),
@@ -46,24 +48,20 @@ def test_a_pool_follows_its_size_region_and_purchase(run, fleet, least, most):
     line = run("cost", fleet, "--json")["pools"]["c/p"]
     assert line["hourly"] == pytest.approx({"min": least, "max": most})
     assert line["monthly"]["max"] == pytest.approx(most * 730, abs=0.01)
+    assert not line["estimate"]
     assert (line["as_of"] is None) == (line["source"] == "your price")
 
 
 @pytest.mark.parametrize(
     "fleet",
     [
-        on_aws("hyperpod"),
-        on_aws("hyperpod", machine="ml.g5.8xlarge", region="us-west-2"),
-        on_aws("hyperpod", machine="ml.g5.8xlarge", capacity="spot"),
         on_aws("hyperpod", machine="ml.g5.8xlarge", capacity={"training_plan": PLAN}, **ZONED),
         on_aws(capacity={"capacity_block": "cr-01234567"}, **ZONED),
-        on_aws(region="eu-west-3"),
         on_aws(machine="p9.48xlarge", like="p5.48xlarge"),
-        on_gke(gpu="t4", capacity="spot"),
         on_gke(tpu="v5e-4", capacity={"reservation": "annual"}),
     ],
 )
-def test_no_other_price_stands_in_for_an_unknown_one(run, fleet):
+def test_what_no_method_can_estimate_stays_unpriced(run, fleet):
     found = run("cost", fleet, "--json")
     assert found["pools"]["c/p"]["hourly"] is None
     assert "c/p" in found["unpriced"]
@@ -105,6 +103,7 @@ def test_your_own_network_and_control_plane_are_not_counted(run):
         assert list(run("cost", on_aws(kind, cluster=own), "--json")["other"]) == ["c disks"]
 
 
+@pytest.mark.usefixtures("unpriced_hyperpod")
 def test_a_team_has_the_share_that_its_quota_guarantees(run):
     teams = {"teams": {"a": {"quota": {"c/p": 4}}}}
     team = run("cost", on_aws(price=40, top=teams), "--json")["teams"]["a"]
@@ -113,6 +112,7 @@ def test_a_team_has_the_share_that_its_quota_guarantees(run):
     assert (team["hourly"], team["unpriced"]) == (None, ["c/p"])
 
 
+@pytest.mark.usefixtures("unpriced_hyperpod")
 def test_cost_exits_4_above_the_budget(run):
     run("cost", capped(on_aws(), hourly=111))
     assert "budget of $110.00" in run("cost", capped(on_aws(), hourly=110), status=4)
@@ -120,6 +120,7 @@ def test_cost_exits_4_above_the_budget(run):
     assert "does not count" in run("cost", capped(on_aws("hyperpod", price=1), hourly=5))
 
 
+@pytest.mark.usefixtures("unpriced_hyperpod")
 def test_cost_refuses_what_a_first_up_would(run):
     said = run("cost", capped(on_aws("hyperpod", nodes=32), monthly=1000), status=2)
     assert "1.yaml:8: clusters.c.pools.p: `budget` cannot check c/p" in said
@@ -143,7 +144,7 @@ def test_a_stale_snapshot_warns_and_stops_nothing(run, monkeypatch):
     assert run("cost", on_aws(), "--json")["warnings"] == []
     monkeypatch.setattr(prices, "today", lambda: date(2099, 1, 1))
     assert "stale for c/p" in run("cost", on_aws())
-    assert as_of in run("diff", on_aws(), on_aws(nodes=3))
+    assert f"dating from {as_of}" in run("diff", on_aws(), on_aws(nodes=3))
 
 
 @pytest.mark.parametrize(
@@ -168,7 +169,7 @@ def test_where_lists_both_clouds_cheapest_first(run):
     assert all(offer["zones"] for offer in offers)
     by_place = {(offer["cloud"], offer["machine"], offer["region"]): offer for offer in offers}
     assert by_place["aws", "p5.48xlarge", "us-west-2"]["accelerator_hourly"] == 6.88
-    assert by_place["aws", "ml.p5.48xlarge", "us-west-2"]["accelerator_hourly"] is None
+    assert by_place["aws", "ml.p5.48xlarge", "us-west-2"]["accelerator_hourly"] == 8.256
     google = by_place["gcp", "a3-highgpu-8g", "us-central1"]
     assert google["accelerator_hourly"] == pytest.approx(11.06, abs=0.01)
     assert "us-central1-a" in google["zones"]

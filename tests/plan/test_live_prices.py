@@ -19,6 +19,7 @@ def set_price(cloud, key, dollars):
         held.objects(PRICES)[key] = {"dollars": dollars}
 
 
+@pytest.mark.usefixtures("unpriced_hyperpod")
 def test_live_prices_fill_gaps_and_are_cached(run, cloud):
     fleet = on_aws("hyperpod", "us-west-2", {"filesystem": {"size_gib": 1200}})
     set_price(cloud, "hyperpod ml.p5.48xlarge us-west-2 on-demand", 70)
@@ -57,6 +58,7 @@ def test_cost_starts_the_sandbox_itself(offline):
     assert "Rehearsing in the sandbox" in result.stderr
 
 
+@pytest.mark.usefixtures("unpriced_hyperpod")
 def test_every_page_is_read_and_only_the_whole_usage_type_counts(run, cloud):
     def product(usage, dollars):
         terms = {"OnDemand": {"t": {"priceDimensions": {"d": {"pricePerUnit": {"USD": dollars}}}}}}

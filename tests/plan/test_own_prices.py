@@ -17,6 +17,7 @@ def request(**keys):
     return on_gke("us-east5-a", {"tpu_requests": {"r": {"price": 1, **keys}}})
 
 
+@pytest.mark.usefixtures("unpriced_hyperpod")
 def test_removing_a_price_makes_no_room(run, cloud):
     old, priced = hyperpod(a=P5 | {"price": 40}), P5 | {"price": 40}
     for new in (hyperpod(a=P5), hyperpod(a=P5, b=priced)):
@@ -30,6 +31,7 @@ def test_a_price_may_give_way_to_the_list_price(run):
     run("diff", on_aws(price=60), capped(on_aws(), hourly=115))
 
 
+@pytest.mark.usefixtures("unpriced_hyperpod")
 def test_no_rise_passes_beside_a_large_unknown(run):
     old = hyperpod(a=P5, b=P5 | {"price": 10})
     new = hyperpod(a=P5, b=P5 | {"price": 10, "nodes": 3})
@@ -43,6 +45,7 @@ def test_no_rise_passes_beside_a_large_unknown(run):
         (on_aws(**G5), on_aws(**G5 | {"machine": "p5.48xlarge"})),
         (on_aws(**G5), on_aws(**G5, other_machines=["g5.16xlarge"])),
         (on_aws(price=5, capacity="spot"), on_aws(price=5)),
+        (on_aws("hyperpod", price=20, capacity="spot"), on_aws("hyperpod", price=20)),
         (on_aws("hyperpod", machine="g5.xlarge", price=1), on_aws("hyperpod", price=1)),
         (
             on_aws("hyperpod", machine="g5.xlarge", price=1),

@@ -135,10 +135,10 @@ def test_keys_at_their_defaults_leave_the_templates_name_alone():
     assert prefix() != prefix(disk_type="gp2")
 
 
-def test_a_pool_of_several_types_has_no_list_price(fleet):
+def test_a_pool_of_several_types_costs_up_to_its_dearest(fleet):
     before, after = fleet(eks(SMALL)), fleet(eks(f"{SMALL}, other_machines: [m6i.8xlarge]"))
-    assert diff(before, before).cost.unpriced == []
-    assert diff(before, after).cost.unpriced == ["c/p"]
+    cost = diff(before, after).cost
+    assert cost.unpriced == [] and cost.after.min == cost.before.min < cost.after.max
 
 
 def test_install_gives_each_add_on_a_role_and_oidc_registers_the_issuer(build):
