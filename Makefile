@@ -6,7 +6,7 @@ export PATH := $(PATH):$(BIN)
 # Only the modules in use are compiled, on first import. They must be kept for the next process.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test quick suite judges lint style install bench docs clean FORCE
+.PHONY: demo test quick suite judges lint style install live-test bench docs clean FORCE
 
 # Rehearse the research fleet in the sandbox, and show what it offers.
 demo: install
@@ -41,6 +41,10 @@ lint: style
 install: .venv/.linked
 	@command -v pulumi > /dev/null || { "$(BIN)/python" scripts/install_tools.py engine && \
 		ln -sf ../../.tools/engine/bin/pulumi .venv/bin/; }
+
+# This one reaches real accounts, unless ARGS has --sandbox. `ARGS=--help` lists the options.
+live-test: install
+	PYTHONPATH=scripts exec "$(BIN)/python" -m live $(ARGS)
 
 bench: install
 	for script in benchmarks/*.py; do "$(BIN)/python" $$script || exit; done

@@ -1,4 +1,4 @@
-"""A cluster's Kubernetes objects, as plain JSON, and the two writes of a drain."""
+"""A cluster's Kubernetes objects, as plain JSON, and the few writes that are made to them."""
 
 import os
 import threading
@@ -76,6 +76,11 @@ class Kubernetes:
 
             resource = _resource(api_version, plural, namespaced=False)
             self._connected().patch(resource, name, changes, patch_type=PatchType.MERGE)
+
+    def create(self, plural: str, item: Json) -> None:
+        """Make an object in the namespace that it names."""
+        with self._translated(f"create {plural}/{item['metadata']['name']}"):
+            self._connected().create(_resource(item["apiVersion"], plural, namespaced=True)(item))
 
     def evict(self, pod: Json, *, dry_run: bool = False) -> None:
         """Evict a pod.

@@ -4,12 +4,10 @@ import json
 import re
 import runpy
 import shlex
-from pathlib import Path
 
 import jsonschema
 import pulumi
 import pytest
-import yaml
 from typer.main import get_command
 from typer.testing import CliRunner
 
@@ -21,9 +19,8 @@ from support.mocks import registered
 from support.tools import ROOT, STACKS
 
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
-TUTORIAL, FIRST_ACCOUNT = ROOT / "docs/tutorial.md", ROOT / "docs/first-account.md"
-OWN_FLEETS = (TUTORIAL, FIRST_ACCOUNT)
-"""Other pages' commands run on the research fleet. tests/test_tutorial.py has the first."""
+OWN_FLEETS = (ROOT / "docs/tutorial.md",)
+"""tests/test_tutorial.py runs that page. Other pages' commands run on the research fleet."""
 OFFLINE = {"validate", "cost", "where", "diff", "slots", "job", "catalog", "schema"}
 
 
@@ -89,21 +86,6 @@ def test_each_transcript_is_what_the_command_prints(command, project):
     if words[0] not in OFFLINE:
         pytest.skip("needs a stack")
     command.check(CliRunner().invoke(app, words).output)
-
-
-@pytest.mark.parametrize("kind", ["EKS", "HyperPod", "GKE", "A TPU request"])
-def test_each_trial_fleet_has_no_warning_costs_what_it_says_and_takes_the_job(kind, project):
-    text = FIRST_ACCOUNT.read_text()
-    section = text.partition(f"### {kind}\n")[2]
-    fleet, transcript = re.findall(r"^```\w+\n(.*?)^```", section, re.S | re.M)[:2]
-    Path("fleet.yaml").write_text(fleet)
-    assert "warning" not in CliRunner().invoke(app, ["validate", "fleet.yaml"]).output
-    (cost,) = pages.commands(transcript)
-    cost.check(CliRunner().invoke(app, shlex.split(cost.line)[1:]).output)
-    if "clusters" in fleet:
-        line = re.search(r"^accelfleet (job [^>]*)", text.replace("\\\n", ""), re.M)[1]
-        job = yaml.safe_load(CliRunner().invoke(app, shlex.split(line)).stdout)
-        assert re.search(f"[` ]{job['metadata']['namespace']}[` ]", text)
 
 
 def test_a_transcript_that_is_wrong_fails():

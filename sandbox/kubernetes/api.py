@@ -1,4 +1,4 @@
-"""Each cluster's Kubernetes API: lists, cordons and evictions. No controller runs behind it.
+"""Each cluster's Kubernetes API: lists, cordons, evictions and Jobs. No controller runs.
 
 Nodes mirror the record of VMs, and queues what is deployed. The rest is served as it was `put`.
 """
@@ -11,7 +11,7 @@ from urllib.parse import parse_qsl, unquote, urlsplit
 
 from accelfleet.sandbox import vms
 from accelfleet.sandbox.calls import Refusal
-from accelfleet.sandbox.kubernetes import queues
+from accelfleet.sandbox.kubernetes import jobs, queues
 from accelfleet.sandbox.kubernetes.volumes import KIND
 from accelfleet.sandbox.provider.resource_types import dig
 from accelfleet.sandbox.server import Reply, Request
@@ -140,8 +140,14 @@ def handle(store: Store, request: Request) -> Reply:
     try:
         if written := _WRITE.fullmatch(unquote(url.path)):
             return _write(store, request, written, "dryRun" in query)
-        if request.method != "GET" or not (path := _PATH.fullmatch(unquote(url.path))):
-            raise Refusal(404, "NotFound", "the sandbox serves only lists, cordons and evictions")
+        path = _PATH.fullmatch(unquote(url.path))
+        if path and (request.method, path["plural"]) == ("POST", "jobs"):
+            with store.open() as cloud:
+                job = jobs.ended(json.loads(request.body), nodes(cloud, path["cluster"]))
+                put(cloud, path["cluster"], job)
+            return Reply(201, json.dumps(job))
+        if request.method != "GET" or not path:
+            raise Refusal(404, "NotFound", "the sandbox does not serve this request")
         with store.open() as cloud:
             items = _listed(cloud, path["cluster"], path["group"] or "", path["plural"])
     except Refusal as refusal:
