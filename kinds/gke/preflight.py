@@ -83,10 +83,14 @@ def locate(
     paths = {name: path_of(name, spec, gcp) for name, spec in clusters.items()}
     paths = {name: path for name, path in paths.items() if is_known(path)}
     listed = side_by_side(pools_of, paths.values())
-    borrowed = (
-        path for name, path in paths.items() if clusters[name].existing or _minds(clusters[name])
+    asked = (
+        path
+        for name, path in paths.items()
+        if clusters[name].existing or (_minds(clusters[name]) and listed[path])
     )
-    theirs = side_by_side(partial(described, project, CLUSTER), borrowed)
+    # One of ours that has no pools, not even `system`, is yet to be made.
+    theirs: dict[str, Json | None] = {path: {} for path in listed if listed[path] == []}
+    theirs |= side_by_side(partial(described, project, CLUSTER), asked)
     every = (pool for pools in listed.values() for pool in pools or [])
     scalers = side_by_side(scalers_in, (zone for pool in every for zone, _ in live.groups(pool)))
 

@@ -57,7 +57,7 @@ def _batch(verb: str, call: ApiCall) -> Json:
             _end(cloud, item, own.pop(id_), shrinks=verb == "Delete")
     if verb == "Delete" and not done:
         raise invalid(" ".join(f"{one['NodeId']}: {one['Message']}" for one in failed))
-    return {"Successful": done, "Failed": failed}
+    return {key: nodes for key, nodes in (("Successful", done), ("Failed", failed)) if nodes}
 
 
 def _obstacle(cloud: FakeCloud, item: Json, vm: vms.FakeVm | None, verb: str) -> str | None:

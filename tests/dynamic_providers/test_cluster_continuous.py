@@ -6,7 +6,10 @@ import json
 import pytest
 from botocore.exceptions import ClientError
 
+from accelfleet.clouds.clients import Clouds
 from accelfleet.clouds.errors import CloudError
+from accelfleet.kinds.holding import Holding
+from accelfleet.kinds.hyperpod import holdings, nodes
 from accelfleet.sandbox.sagemaker.echo import identities
 from support.world import CONTINUOUS, cluster, group, sizes
 
@@ -147,3 +150,18 @@ def test_a_node_keeps_its_identity_until_it_is_made_again(world, engine, mode):
     patched = after(3, ImageId="ami-0123456789abcdef0")
     assert len(set(patched["h100"]) - set(again["h100"])) == 3
     assert patched["cpu"] == first["cpu"]
+
+
+def test_a_pool_that_waits_for_its_minimum_has_that_lowered_before_a_node_goes(world):
+    world.aws.create_cluster(**cluster(group("h100", 3), CPU, **CONTINUOUS))
+    world.settle()
+    world.inject("stockout", "train")
+    waiting = group("h100", 6, MinInstanceCount=6)
+    world.aws.update_cluster(ClusterName="fleet-train", InstanceGroups=[waiting, CPU])
+    place, clouds = {"region": "us-west-2", "id": "fleet-train"}, Clouds(None, None)
+    held = Holding(name="train", sort=holdings.CLUSTER, place=place)
+    vms = [vm for vm in nodes.listed(clouds, held, []) if vm.holding.name == "train/h100"]
+    assert [vm.unfilled for vm in vms] == [False] * 3 + [True] * 3
+    world.calls.clear()
+    assert nodes.mend(clouds, vms[0].holding, "remove", vms[:1]) == {}
+    assert world.writes() == ["UpdateCluster", "BatchDeleteClusterNodes"]

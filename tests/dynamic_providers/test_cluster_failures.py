@@ -3,6 +3,7 @@
 import pytest
 
 from accelfleet.clouds.errors import CloudError
+from accelfleet.sandbox.server import Reply
 from support.world import (
     CONTINUOUS,
     ROLE,
@@ -127,3 +128,17 @@ def test_a_new_role_is_waited_for_but_a_wrong_one_is_not_for_long(world, engine)
     with pytest.raises(CloudError, match="cannot assume the execution role"):
         Engine("HyperPodCluster").up(cluster(name="other"))
     assert 180 <= world.now - start < 240
+
+
+def test_a_role_whose_rights_have_yet_to_spread_is_waited_for(world, engine):
+    def refusing(operation, reply):
+        if operation != "CreateCluster" or len(world.sent(operation)) > 2:
+            return reply
+        text = reply.body.replace("cannot assume the execution role", "Unable to retrieve subnets")
+        assert text != reply.body
+        return Reply(reply.status, text, reply.content_type)
+
+    world.inject("slow-role", "train")
+    world.tamper = refusing
+    engine.up(cluster())
+    assert len(world.sent("CreateCluster")) == 3

@@ -140,6 +140,18 @@ def upgrade(rng, fleet):
     cluster["version"] = min(cluster["version"] + 1, 35)
 
 
+def hold_pool(rng, fleet):
+    """At the version that it has. Or move a held pool up, or let it follow its cluster again."""
+    cluster = rng.choice([one for one in fleet["clusters"].values() if one["kind"] == "eks"])
+    pool = rng.choice(list(cluster["pools"].values()))
+    pool["version"] = _other(rng, (None, cluster["version"]), pool.get("version"))
+
+
+def hold_and_upgrade(rng, fleet):
+    hold_pool(rng, fleet)
+    upgrade(rng, fleet)
+
+
 def change_service_range(rng, fleet):
     cluster = _any_cluster(rng, fleet, "service_cidr")
     ranges = ("172.20.0.0/16", "172.21.0.0/16")
@@ -268,6 +280,8 @@ PLAIN = {
     add_cluster: 0.5,
     remove_or_rekey_cluster: 0.7,
     upgrade: 2,
+    hold_pool: 2,
+    hold_and_upgrade: 2,
     change_service_range: 0.5,
     change_filesystem: 3,
     flip_switch: 4,

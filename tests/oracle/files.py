@@ -35,6 +35,8 @@ def written(fleet):
         keys = unless(1, "on-demand", capacity="spot" if pool["spot"] else "on-demand")
         keys |= {key: pool[key] for key in ("labels", "taints") if pool[key]}
         keys["price"] = prices.stated(machine)
+        if pool.get("version"):
+            keys["version"] = f"1.{pool['version']}"
         if pool["image"]:
             keys["overrides"] = pool["overrides"] | {"ImageId": pool["image"]}
         if kind != "gke":

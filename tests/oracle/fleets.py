@@ -53,6 +53,10 @@ def pool(rng, kind):
     return made | {"labels": {}, "taints": [], "image": None, "overrides": {}}
 
 
+def version(cluster, pool):
+    return pool.get("version") or cluster.get("version")
+
+
 def size(rng, kind):
     if kind == "hyperpod-slurm" or rng.random() < 0.65:
         return [rng.choice([0, 1, 2, 2, 3, 3])] * 2

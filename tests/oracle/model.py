@@ -124,7 +124,7 @@ def _judge_pool(found, name, was, now, old, new):
         found.doubtful.add(name) if unsure else lose(MADE_AGAIN)
     if changed("image"):
         lose(RECREATED) if new["image"] else found.doubtful.add(name)
-    if kind == "eks" and was["version"] != now["version"]:
+    if kind == "eks" and fleets.version(was, old) != fleets.version(now, new):
         lose(RECREATED)
     size, next_size = was.get("filesystem"), now.get("filesystem")
     if kind == "hyperpod-slurm" and size != next_size and not 0 < size < next_size:

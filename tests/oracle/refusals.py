@@ -83,6 +83,8 @@ def _cannot_be_done(step):
             if past.in_file(name, key) or True in past.in_state(name, key):
                 return True
     left = {name_of(one) for one in step.before.bill if one.ids in past.left}
+    if _remakes_a_held_pool(past):
+        return True
     if step.run.command == "pulumi up" and replaces_a_cluster(past):
         return True
     return left & set(fleets.things(past.file)) or any(
@@ -100,9 +102,24 @@ def is_impossible(past):
     staying = past.at_stake() & fleets.things(past.file).keys()
     return (
         replaces_a_cluster(past)
+        or _remakes_a_held_pool(past)
         or any(_fixed_on_hyperpod(old, past.file) for old in past.applied)
         or any(True in past.in_state(name, "retain") for name in staying)  # It keeps its name.
     )
+
+
+def _remakes_a_held_pool(past):
+    """EKS makes a node group, or moves one, only at its control plane's version."""
+    for name, cluster in past.file["clusters"].items():
+        for key, pool in cluster["pools"].items():
+            if pool.get("version") in (None, cluster.get("version")):
+                continue
+            olds = [one["clusters"].get(name, {"pools": {}}) for one in past.applied]
+            runs = {key in one["pools"] and fleets.version(one, one["pools"][key]) for one in olds}
+            remade = past.drifted or {name, f"{name}/{key}"} & set(past.at_stake())
+            if remade or runs != {pool["version"]}:
+                return True
+    return False
 
 
 def replaces_a_cluster(past):

@@ -55,6 +55,7 @@ def test_a_failed_node_group_and_add_on_are_made_again(cloud, provider, tmp_path
         provider.inject("stockout", "c/b")
         worked, said = up(stack, events)
         assert not worked and "InsufficientInstanceCapacity" in said, said
+        assert "c/b found no g6.xlarge in " in said and "none were seen" not in said, said
         assert nodes(provider) == ["a", "a", "system", "system"]
         worked, said = up(stack, events)
         assert worked, said
@@ -76,6 +77,9 @@ def test_a_gke_pool_without_stock_jams_nothing(cloud, provider, tmp_path, monkey
         provider.inject("stockout", "c/b")
         worked, said = up(stack, events)
         assert not worked and "c/b is ERROR: [GCE_STOCKOUT]" in said, said
+        assert "It is also sold in " in said and "not applied yet, or not in full: c/b" in said, (
+            said
+        )
         worked, said = up(stack, events)
         assert worked and "GCE_STOCKOUT" in said, said
         assert [pool for pool in nodes(provider) if pool != "system"] == ["b"]

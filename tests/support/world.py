@@ -54,6 +54,10 @@ def judge_sagemaker(operation, request, reply):
     """botocore's verdict on both halves of a call."""
     model = MODEL.operation_model(operation)
     validate_parameters(request, model.input_shape)
+    if reply and request.get("IncludeNodeLogicalIds"):
+        # The model requires an instance's id and time, though it says that these nodes have none.
+        whole = [node for node in reply["ClusterNodeSummaries"] if "InstanceId" in node]
+        reply = reply | {"ClusterNodeSummaries": whole}
     if reply is not None and model.output_shape:
         validate_parameters(reply, model.output_shape)
 

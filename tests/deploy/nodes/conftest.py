@@ -60,12 +60,17 @@ def _no_delay(monkeypatch):
 
 @pytest.fixture
 def calls(monkeypatch):
-    """Counts the sandbox's requests. One whose text has a word in `calls.denied` is refused."""
-    counted, route = type("Calls", (Counter,), {"denied": []})(), session._route
+    """Counts the sandbox's requests.
+
+    One whose text has a word in `calls.denied` is refused, and one with `calls.gone` gets a 404.
+    """
+    counted, route = type("Calls", (Counter,), {"denied": [], "gone": None})(), session._route
 
     def counting(store, request):
         what = request.headers.get("x-amz-target") or request.body.decode().partition("&")[0]
         counted[text := f"{request.path.partition('?')[0]} {what}"] += 1
+        if counted.gone and counted.gone in text:
+            return session.Reply(404, "{}")
         if any(word in text for word in counted.denied):
             error = {"__type": "AccessDeniedException", "error": {"message": "Permission denied"}}
             return session.Reply(403, json.dumps(error))

@@ -4,6 +4,8 @@ import pytest
 
 from accelfleet.cli import nodes as command
 from accelfleet.deploy import BadRequest, DeployError, LossRefused, MendFailed
+from accelfleet.deploy.clusters import forgetting_the_gone
+from accelfleet.deploy.draft import clouds_of
 from accelfleet.plan.nodes import jobs_by_node
 
 POOLS = [
@@ -158,3 +160,54 @@ def test_a_job_goes_by_its_owner_and_what_runs_everywhere_is_none():
         ),
     ]
     assert jobs_by_node(pods) == {"n": ["kubeflow/train-owner", "team-a/bare", "team-a/run"]}
+
+
+@pytest.mark.parametrize(
+    ("part", "reason", "status"),
+    [
+        ("AcceleratedHardware", "NvidiaXID79Error", "AcceleratedHardwareNotReady"),
+        ("Networking", "InterfaceNotUp", "NetworkingNotReady"),
+        ("AcceleratedHardware", "DCGMError", "Unknown"),
+    ],
+)
+def test_what_the_monitoring_agent_reports_counts(running, part, reason, status):
+    fleet = running("aws-full")
+    conditions = [
+        {"type": "Ready", "status": "True"},
+        {"type": f"{part}Ready", "status": "False", "reason": reason},
+    ]
+    for node in fleet.stack.nodes("prod/arm"):
+        changes = {"status": {"conditions": conditions}}
+        fleet.stack.kubernetes("prod").patch("v1", "nodes", node.name, changes)
+    seen = {(n.status, n.healthy, n.message) for n in fleet.stack.nodes("prod/arm")}
+    assert seen == {(status, None if status == "Unknown" else False, reason)}
+
+
+def test_only_a_reserved_gpu_host_is_reported_and_one_with_no_spare_is_a_loss(running):
+    fleet = running("gcp-full")
+    with pytest.raises(BadRequest, match="Only a reserved A3 or A4 host"):
+        fleet.stack.report_node(fleet.ids("lab/system")[0], "xid")
+    id_ = fleet.ids("lab/gb200")[0]
+    fleet.inject("not-ready", id_)
+    with pytest.raises(LossRefused, match="3 to 14 days"):
+        fleet.stack.report_node(id_, "xid")
+    fleet.stack.report_node(id_, "xid", [id_])
+    label = {"cloud.google.com/fault-behavior": "XID"}
+    labelled = fleet.stack.kubernetes("lab").listed("v1", "nodes", labels=label)
+    assert [node["metadata"]["name"] for node in labelled] == [id_]
+
+
+def test_objects_are_forgotten_only_for_a_cluster_that_is_gone_while_the_rest_answer(
+    running, calls
+):
+    def forgets():
+        with forgetting_the_gone(fleet.engine, fleet.state, clouds_of(fleet.loaded.fleet)):
+            return "PULUMI_K8S_DELETE_UNREACHABLE" in fleet.engine.env
+
+    fleet = running("research")
+    fleet.inject("unreachable", "jax")
+    assert not forgets()
+    calls.gone = "/clusters/research-jax "
+    assert forgets() and not fleet.engine.env
+    fleet.inject("unreachable", "train")
+    assert not forgets()

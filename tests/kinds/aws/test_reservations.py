@@ -123,11 +123,60 @@ def test_nodes_go_before_a_block_ends(cloud, block, changes, minutes):
     assert found.nodes_go == datetime(2031, 5, 1, 11, 30, tzinfo=UTC) - timedelta(minutes=minutes)
 
 
-def test_a_training_plan_is_over_half_an_hour_early(cloud, account, fleet):
-    account("training-plans", {PLAN: {"Status": "Active", "EndTime": from_now(minutes=25)}})
+def test_a_training_plan_is_over_an_hour_early(cloud, account, fleet):
+    account("training-plans", {PLAN: {"Status": "Active", "EndTime": from_now(minutes=55)}})
     pool = (
         f"machine: ml.p5.48xlarge, nodes: 1, zone: usw2-az1, capacity: {{training_plan: '{PLAN}'}}"
     )
     spec = fleet(f"{{kind: hyperpod, pools: {{p: {{{pool}}}}}}}")
     with pytest.raises(pulumi.RunError, match="spring ended at"):
         survey({"f-c": spec.clusters["c"]}, spec.aws)
+
+
+RESERVED = "{kind: eks, pools: {p: {machine: p5.48xlarge, nodes: 2, capacity: {%s: %s}}}}"
+
+
+@pytest.mark.parametrize(
+    ("terms", "cause"),
+    [
+        ({"InstancePlatform": "Windows"}, "is for Windows"),
+        ({"Tenancy": "dedicated"}, "has dedicated tenancy"),
+        ({"Interruptible": True}, "is interruptible"),
+    ],
+)
+def test_a_reservation_on_other_terms_is_refused(check, block, terms, cause):
+    block(InstancePlatform="Linux/UNIX", Tenancy="default", Interruptible=False)
+    check(p=2)
+    block(**terms)
+    with pytest.raises(pulumi.RunError, match=cause):
+        check(p=2)
+
+
+def test_a_pool_takes_its_reservations_placement_group(build, block):
+    arn = "arn:aws:ec2:us-west-2:123456789012:placement-group/theirs"
+    block(ReservationType="default", PlacementGroupArn=arn)
+    template = build(RESERVED % ("reservation", BLOCK)).named("LaunchTemplate", "f-c.p")
+    assert template.inputs["placement"]["groupName"] == "theirs"
+
+
+def test_a_pool_on_a_block_that_has_not_begun_is_filled_when_it_does(build, block):
+    block()
+    assert not build(RESERVED % ("capacity_block", BLOCK)).all("Schedule")
+    block(State="scheduled", StartDate="2099-01-01T11:30:00+00:00")
+    [start] = build(RESERVED % ("capacity_block", BLOCK)).all("Schedule")
+    sizes = [start.inputs[key] for key in ("minSize", "desiredCapacity", "maxSize")]
+    assert (start.inputs["startTime"], sizes) == ("2099-01-01T11:30:00Z", [2, 2, 2])
+
+
+@pytest.mark.parametrize(("status", "least"), [("Active", 2), ("Scheduled", None)])
+def test_a_minimum_is_left_out_until_its_training_plan_begins(
+    build, account, warnings, status, least
+):
+    account("training-plans", {PLAN: {"Status": status, "EndTime": from_now(days=9)}})
+    pool = "machine: ml.p5.48xlarge, nodes: 2, min_nodes: 2, zone: usw2-az1"
+    made = build(
+        f"{{kind: hyperpod, pools: {{p: {{{pool}, capacity: {{training_plan: '{PLAN}'}}}}}}}}"
+    )
+    groups = made.all("HyperPodCluster")[0].inputs["InstanceGroups"]
+    assert {g["InstanceGroupName"]: g.get("MinInstanceCount") for g in groups}["p"] == least
+    assert ("`min_nodes` is left out" in " ".join(warnings)) == (least is None)

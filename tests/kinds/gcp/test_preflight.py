@@ -386,3 +386,10 @@ def test_the_tpu_api_is_tried_again_while_it_says_that_it_is_off_but_not_for_a_l
         assert len(state.data["faults"]) == 1
     parent = "projects/acme-ml/locations/us-east5-a"
     assert list(access.client().list_queued_resources(parent=parent, **tpu_api.CALL)) == []
+
+
+def test_the_nccl_installer_is_held_against_the_channels_version(check):
+    pool = {"machine": "a4-highgpu-8g", "nodes": 1, "capacity": "spot", "nccl_installer": True}
+    assert check(pool, cluster={"release_channel": "regular"})
+    with pytest.raises(pulumi.RunError, match=r"needs GKE 1\.36\.2.* has 1\.34"):
+        check(pool, cluster={"release_channel": "stable"})

@@ -176,3 +176,37 @@ def test_a_request_whose_reservation_has_ended_can_do_all_but_grow(check, reserv
     assert "is expired" in check(request=v6e(2))
     with pytest.raises(pulumi.RunError, match="is expired"):
         check(request=v6e(3))
+
+
+def test_a_calendar_reservation_that_is_still_empty_has_the_size_of_its_order(check, reserve):
+    reserve({R: vms(0)} | future())
+    assert "starts at 2099-01-01 00:00 UTC" in check(h100(4))
+    with pytest.raises(pulumi.RunError, match="holds 4 instances"):
+        check(h100(5))
+
+
+@pytest.mark.parametrize(
+    ("terms", "cure"),
+    [
+        ({"specificReservationRequired": False}, "Write `capacity: on-demand`"),
+        ({"resourcePolicies": {"placement": "regions/r/resourcePolicies/near"}}, "placed by near"),
+    ],
+)
+def test_a_reservation_that_the_pool_cannot_use_is_refused_with_the_cure(
+    check, reserve, terms, cure
+):
+    reserve({R: vms(4, specificReservationRequired=True)})
+    assert check(h100(2)) == ""
+    reserve({R: vms(4, **terms)})
+    with pytest.raises(pulumi.RunError, match=cure):
+        check(h100(2))
+
+
+def test_a_pool_needs_as_many_local_ssds_as_its_reservation(check, reserve):
+    held = vms(4, "g2-standard-8")
+    held["specificReservation"]["instanceProperties"]["localSsds"] = [{"diskSizeGb": "375"}]
+    reserve({R: held})
+    pool = h100(2) | {"machine": "g2-standard-8"}
+    assert check(pool | {"local_ssds": 1}) == ""
+    with pytest.raises(pulumi.RunError, match="Write `local_ssds: 1`"):
+        check(pool)
