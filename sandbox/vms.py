@@ -86,6 +86,8 @@ def _gke(cloud: FakeCloud) -> Iterator[FakeVm]:
             "cloud.google.com/gke-nodepool": path.rpartition("/")[2],
             _TYPE: config.get("machineType", ""),
         }
+        for card in config.get("accelerators", ()):
+            labels["cloud.google.com/gke-accelerator"] = card["acceleratorType"]
         taints, version = _taints(config.get("taints")), item.get("version", gke_objects.VERSION)
         for group, sized in gke_objects.groups(cloud, item).items():
             _, project, _, zone, *_ = group.split("/")

@@ -2,6 +2,7 @@ import gc
 import json
 import os
 import sys
+from contextlib import ExitStack
 from datetime import date
 from pathlib import Path
 from unittest import mock
@@ -45,6 +46,7 @@ for variable in (
 
 # A test gets each mark if it uses one of these fixtures, directly or through another fixture.
 MARKS = {"engine": {"deployed", "rehearsal"}, "judge": {"judges", "kube"}}
+_KUBE, _ENDS_KUBE = ExitStack(), pytest.StashKey()
 
 
 def pytest_itemcollected(item):
@@ -61,6 +63,18 @@ def pytest_itemcollected(item):
 def pytest_collection_modifyitems(items):
     """Long tests go first, so that no worker is left with one at the end."""
     items.sort(key=lambda item: [not item.get_closest_marker(mark) for mark in ("judge", "engine")])
+    for last in [item for item in items if "kube" in item.fixturenames][-1:]:
+        last.stash[_ENDS_KUBE] = True
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_runtest_teardown(item, nextitem):
+    """An idle control plane takes a tenth of a core, so it stops after its last test.
+
+    A file's own fixtures may need it until that file ends.
+    """
+    if _ENDS_KUBE in item.stash and getattr(nextitem, "path", None) != item.path:
+        _KUBE.close()
 
 
 @pytest.fixture(scope="session")
@@ -125,7 +139,8 @@ def deployed(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def kube(tmp_path_factory):
-    with control_plane(tmp_path_factory.mktemp("kube")) as running:
+    with _KUBE:
+        running = _KUBE.enter_context(control_plane(tmp_path_factory.mktemp("kube")))
         start_scheduler(running)
         yield running
 

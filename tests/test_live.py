@@ -40,7 +40,10 @@ class Live:
 
     def run(self, *words, status=0, answer="y\n"):
         with self.start(*words) as process:
-            said = process.communicate(answer, timeout=900)[0]
+            try:
+                said = process.communicate(answer, timeout=600)[0]
+            finally:
+                process.kill()
         assert process.returncode == status, said
         return said
 

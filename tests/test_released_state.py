@@ -14,7 +14,7 @@ from support.tools import ROOT, SLOW
 RELEASED = ROOT / "tests" / "fixtures" / "released"
 SAVED = sorted(RELEASED.glob("*/*.yaml"))
 CREATED = (
-    *(":Ledger", ":Setting", ":LogGroup", ":NodeTags", ":BucketPolicy"),
+    *(":Ledger", ":Setting", ":LogGroup", ":NodeTags", ":BucketPolicy", ":VpcSweep"),
     *(":ValidatingAdmissionPolicy", ":ValidatingAdmissionPolicyBinding"),
     "Patch",  # The setting without which Karpenter and task governance start no job.
 )
@@ -27,6 +27,9 @@ UPDATED = {
     "QueuedResource": set(),  # Its metadata becomes secret in the state, and nothing is sent.
     "Repository": {"labels"},
     "Bucket": {"softDeletePolicy"},
+    "Addon": {"tags"},  # The version of Kubernetes that it was set for.
+    "RolePolicy": {"policy"},  # One grant of the observability add-on never matched.
+    "PersistentVolume": {"spec"},  # Its mount options, which change in place.
 }
 
 

@@ -94,9 +94,9 @@ def test_a_job_that_loses_its_node_starts_again_and_keeps_its_log(slurm):
     node = f"NodeName={slurm.field(job, 'NodeList')}"
     slurm.run("scontrol", "update", node, "State=DOWN", "Reason=lost")
     eventually(lambda: slurm.field(job, "State") == "PENDING", 60)
-    slurm.run("scontrol", "update", node, "State=RESUME")
     slurm.run("scontrol", "update", f"JobId={job}", "StartTime=now")  # Else in two minutes.
     eventually(lambda: slurm.log(job).count("began") == 2, 60)
+    slurm.run("scontrol", "update", node, "State=RESUME")  # That ends the first try.
 
 
 def test_a_job_cannot_land_on_another_pools_hardware():

@@ -83,7 +83,7 @@ def _cannot_be_done(step):
             if past.in_file(name, key) or True in past.in_state(name, key):
                 return True
     left = {name_of(one) for one in step.before.bill if one.ids in past.left}
-    if _remakes_a_held_pool(past):
+    if _remakes_a_held_pool(past) or _skips_a_version(past):
         return True
     if step.run.command == "pulumi up" and replaces_a_cluster(past):
         return True
@@ -103,9 +103,15 @@ def is_impossible(past):
     return (
         replaces_a_cluster(past)
         or _remakes_a_held_pool(past)
+        or _skips_a_version(past)
         or any(_fixed_on_hyperpod(old, past.file) for old in past.applied)
         or any(True in past.in_state(name, "retain") for name in staying)  # It keeps its name.
     )
+
+
+def _skips_a_version(past):
+    pairs = [pair for old in past.applied for pair in _staying(old, past.file)]
+    return any(now.get("version", 0) > was.get("version", 0) + 1 for was, now in pairs)
 
 
 def _remakes_a_held_pool(past):

@@ -55,7 +55,7 @@ def test_a_failed_node_group_and_add_on_are_made_again(cloud, provider, tmp_path
         provider.inject("stockout", "c/b")
         worked, said = up(stack, events)
         assert not worked and "InsufficientInstanceCapacity" in said, said
-        assert "c/b found no g6.xlarge in " in said and "none were seen" not in said, said
+        assert "c/b found no m6i.xlarge in " in said and "none were seen" not in said, said
         assert nodes(provider) == ["a", "a", "system", "system"]
         worked, said = up(stack, events)
         assert worked, said

@@ -25,7 +25,6 @@ SelectTypeParameters=CR_Core_Memory
 SlurmdParameters=config_overrides
 CommunicationParameters=NoInAddrAny,NoCtldInAddrAny
 SchedulerParameters=batch_sched_delay=0,sched_interval=1,sched_min_interval=0
-ReturnToService=2
 KillWait=1
 StateSaveLocation={folder}/state
 SlurmdSpoolDir={folder}/spool-%n
