@@ -31,6 +31,8 @@ class Reservation:
     """Each machine with its zone."""
     terms: str | None = None
     """On EC2, the key of `capacity` that it is used with."""
+    region: str | None = None
+    """On AWS, the region that it was read in."""
     conditions: Mapping[Condition, Any] = field(default_factory=dict)
     """What a node must be like to use it, beyond its machine and zone."""
     unread: str | None = None

@@ -30,6 +30,7 @@ def read(access: AwsAccess, id_: str) -> Reservation:
         id=id_,
         title=f"The training plan {id_.rpartition('/')[2]}" if is_plan else id_,
         state="unread",
+        region=access.region,
         needs="sagemaker:DescribeTrainingPlan" if is_plan else "ec2:DescribeCapacityReservations",
     )
     missing = replace(base, state="over", word="not found")

@@ -8,6 +8,7 @@ from accelfleet.clouds.reservation import Reservation, when
 from accelfleet.config.outputs import PoolOutputs
 from accelfleet.kinds.live import GONE, UNREAD
 from accelfleet.plan.nodes import UNKNOWN
+from accelfleet.plan.status.extending import how_to_go_on
 from accelfleet.plan.status.models import (
     NOT_CREATED,
     Attention,
@@ -191,8 +192,7 @@ def _reservation(
     if one.ends and one.nodes_go and one.nodes_go - now <= within:
         early = f", and its nodes stop at {when(one.nodes_go)}" * bool(one.early)
         why = f"{one.title} ends at {when(one.ends)}{early}."
-        fix = "Extend it, or save checkpoints and move the jobs before then."
-        yield Attention(name=name, kind="ending", why=why, fix=fix)
+        yield Attention(name=name, kind="ending", why=why, fix=how_to_go_on(one, one.ends))
     idle = 0 if one.size is None or one.in_use is None else one.size - one.in_use
     if state == "active" and idle > 0 and not awaited:
         why = f"{one.title} is paid for, and {idle} of its {one.size} {one.unit} are idle."
