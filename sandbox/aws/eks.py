@@ -7,6 +7,7 @@ from urllib.parse import parse_qsl, unquote, urlsplit
 
 from accelfleet.sandbox import machines, vms
 from accelfleet.sandbox.aws import eks_objects as objects
+from accelfleet.sandbox.aws import schedules
 from accelfleet.sandbox.aws.resources import CLUSTERS
 from accelfleet.sandbox.aws.wire import members, query
 from accelfleet.sandbox.calls import Refusal
@@ -46,6 +47,7 @@ def handle(store: Store, request: Request) -> Reply:
             "ResumeProcesses": lambda: _suspend(cloud, form, False),
             "SetDesiredCapacity": lambda: _set_capacity(cloud, form),
             "SuspendProcesses": lambda: _suspend(cloud, form, True),
+            "UpdateAutoScalingGroup": lambda: _set_sizes(cloud, form),
         }
         return query(service, form.get("Action", ""), answers)
 
@@ -268,6 +270,11 @@ def _suspend(cloud: FakeCloud, form: dict[str, str], suspend: bool) -> Json:
         raise Refusal(400, "ValidationError", f"{min(unknown)} is not a scaling process.")
     before = set(item.get("suspended", []))
     item["suspended"] = sorted(before | named if suspend else before - named)
+    return {}
+
+
+def _set_sizes(cloud: FakeCloud, form: dict[str, str]) -> Json:
+    objects.scale(cloud, _owner(cloud, form), schedules.sizes_in(form))
     return {}
 
 

@@ -7,6 +7,7 @@ Each is kept as EKS describes it. A group's size is `scalingConfig.desiredSize`,
 from accelfleet.catalog import prices
 from accelfleet.catalog.kubernetes import EKS_SUPPORT
 from accelfleet.sandbox import machines
+from accelfleet.sandbox.aws import schedules
 from accelfleet.sandbox.aws.resources import (
     ADDON,
     CLUSTER,
@@ -130,6 +131,9 @@ def given_to_component(cloud: FakeCloud, name: str) -> Json:
 def groups(cloud: FakeCloud) -> dict[str, Json]:
     """The node groups, by `cluster:name`. These are copies."""
     items = cloud.objects(NODE_GROUPS)
+    for name, sizes in schedules.due(cloud):
+        for item in (one for one in items.values() if scaling_group(one) == name):
+            scale(cloud, item, sizes)
     brief = any("nodegroupArn" not in item for item in items.values())
     saved = stacks.recorded(cloud, NODE_GROUP) if brief else {}
     templates = {

@@ -11,7 +11,7 @@ from urllib.parse import parse_qsl, unquote, urlsplit
 
 from accelfleet.sandbox import vms
 from accelfleet.sandbox.calls import Refusal
-from accelfleet.sandbox.kubernetes import jobs, queues
+from accelfleet.sandbox.kubernetes import jobs, karpenter, queues
 from accelfleet.sandbox.kubernetes.volumes import KIND
 from accelfleet.sandbox.provider.resource_types import dig
 from accelfleet.sandbox.server import Reply, Request
@@ -129,6 +129,7 @@ def _write(store: Store, request: Request, path: re.Match[str], dry_run: bool) -
 
 DERIVED: dict[tuple[str, str], Callable[[FakeCloud, str], Iterable[Json]]] = {
     ("", "nodes"): nodes,
+    **karpenter.DERIVED,
     **queues.DERIVED,
 }
 """By API group and plural: the objects that follow from the rest of the cloud."""
@@ -140,6 +141,11 @@ def handle(store: Store, request: Request) -> Reply:
     try:
         if written := _WRITE.fullmatch(unquote(url.path)):
             return _write(store, request, written, "dryRun" in query)
+        if request.method == "PATCH" and (named := karpenter.PATH.fullmatch(url.path)):
+            with store.open() as cloud:
+                _require_open(cloud, named[1], "nodepools", "patch")
+                patched = karpenter.patch(cloud, named[1], named[2], request.body)
+            return Reply(200, json.dumps(patched))
         path = _PATH.fullmatch(unquote(url.path))
         if path and (request.method, path["plural"]) == ("POST", "jobs"):
             with store.open() as cloud:

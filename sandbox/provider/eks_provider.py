@@ -2,7 +2,7 @@
 
 from accelfleet.sandbox import machines
 from accelfleet.sandbox.aws import eks_objects as objects
-from accelfleet.sandbox.aws import fsx, logs
+from accelfleet.sandbox.aws import fsx, logs, schedules
 from accelfleet.sandbox.aws.eks_objects import ADDONS, DELETED, SERVICE_CIDR, in_use, invalid
 from accelfleet.sandbox.aws.resources import (
     ADDON,
@@ -251,4 +251,5 @@ BACKINGS: dict[str, Backing] = {
     NODE_GROUP: _NodeGroup(),
     ADDON: _Addon(),
     fsx.TOKEN: fsx.FileSystem(),
+    schedules.TOKEN: schedules.ScheduledAction(),
 }

@@ -29,6 +29,7 @@ _SENT = (
 )
 """The parts of `nodeConfig` that `nodePoolNodeConfigUpdate` sends. It drops any other change."""
 _ADDRESS = ("controlPlaneEndpointsConfig", "endpoint", "masterAuth")
+_AUTOSCALERS_MOST = ("autoscaling.maxNodeCount", "autoscaling.totalMaxNodeCount")
 _AT_REST = ("RUNNING", "RUNNING_WITH_ERROR", "ERROR")
 
 
@@ -83,7 +84,7 @@ def _check_skew(cloud: FakeCloud, pool: str, version: str) -> None:
 
 class _NodePool(Backing):
     name_input = "name"
-    read_back = ("nodeCount", "placementPolicy.type")
+    read_back = ("nodeCount", "placementPolicy.type", *_AUTOSCALERS_MOST)
 
     def create(self, cloud: FakeCloud, new: ProviderSide) -> None:
         if new.id in cloud.objects(KIND):
@@ -126,6 +127,8 @@ class _NodePool(Backing):
         }
         if placement := self.corrected(resource.state).get("placementPolicy"):
             live["placementPolicy"] = placement
+        if resource.state.get("autoscaling") and dig(pool, "autoscaling.enabled") is False:
+            live["autoscaling"] = {}
         return live | {"nodeCount": objects.size(cloud, pool)}
 
     def corrected(self, state: Properties) -> Properties:
