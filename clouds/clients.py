@@ -16,6 +16,7 @@ from accelfleet.clouds.gcp.addresses import Address, User
 from accelfleet.clouds.gcp.client import GcpAccess
 from accelfleet.clouds.kubernetes import Kubernetes
 from accelfleet.clouds.reservation import Reservation
+from accelfleet.clouds.sessions import read_only
 from accelfleet.config.aws.settings import AwsSettings
 from accelfleet.config.data import Json, at
 from accelfleet.config.gcp.settings import GcpSettings
@@ -53,7 +54,8 @@ class Clouds:
         """The Kubernetes API of an EKS cluster, given its description."""
         name, endpoint = plane.get("name"), plane.get("endpoint")
         authority = at(plane, "certificateAuthority.data")
-        return Kubernetes(kubeconfig(name, endpoint, authority, self.aws(place)))
+        access = replace(self.aws(place), role_arn=None) if read_only() else self.aws(place)
+        return Kubernetes(kubeconfig(name, endpoint, authority, access))
 
     def aws_object(self, place: Place, service: str, operation: str, **names: str) -> Json | None:
         """A description, or None if the object is certainly gone."""
