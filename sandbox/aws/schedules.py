@@ -9,7 +9,7 @@ from accelfleet.sandbox.store import FakeCloud, Json
 
 TOKEN = "aws:autoscaling/schedule:Schedule"
 KIND = "scheduled-actions"
-"""By `group/action`: its `group`, the `time` in seconds, and the `sizes` in EKS's words."""
+"""By group, name and time: each one's `group`, the `time` in seconds, and the `sizes` in EKS's words."""
 
 
 def sizes_in(form: dict[str, str]) -> Json:
@@ -28,18 +28,16 @@ def due(cloud: FakeCloud) -> Iterator[tuple[str, Json]]:
 
 
 class ScheduledAction(Backing):
-    name_input = "scheduledActionName"
-
     def _key(self, action: ProviderSide) -> str:
-        return f"{action.state['autoscalingGroupName']}/{action.state['scheduledActionName']}"
+        names = ("autoscalingGroupName", "scheduledActionName", "startTime")
+        return "/".join(action.state[name] for name in names)
 
     def create(self, cloud: FakeCloud, new: ProviderSide) -> None:
         state, actions = new.state, cloud.objects(KIND)
         group, time = state["autoscalingGroupName"], datetime.fromisoformat(state["startTime"])
         if time.timestamp() <= cloud.now:
             raise Refusal(400, "ValidationError", "Given start time is in the past")
-        others = (one for key, one in actions.items() if key != self._key(new))
-        if any((one["group"], one["time"]) == (group, time.timestamp()) for one in others):
+        if any((one["group"], one["time"]) == (group, time.timestamp()) for one in actions.values()):
             message = "Scheduled action with this scheduled start time already exists"
             raise Refusal(400, "AlreadyExists", message)
         sizes = {key: state[key] for key in ("minSize", "maxSize")}
@@ -47,6 +45,7 @@ class ScheduledAction(Backing):
         actions[self._key(new)] = {"group": group, "time": time.timestamp(), "sizes": sizes}
 
     def update(self, cloud: FakeCloud, old: ProviderSide, new: ProviderSide) -> None:
+        self.delete(cloud, old)
         self.create(cloud, new)
 
     def read(self, cloud: FakeCloud, resource: ProviderSide) -> Properties | None:

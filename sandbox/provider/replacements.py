@@ -34,7 +34,6 @@ REPLACED_BY: dict[str, tuple[str, ...]] = {
     "pulumi:providers:aws": ("region",),
     "pulumi:providers:kubernetes": ("clusterIdentifier",),
     "aws:amp/workspace:Workspace": ("kmsKeyArn",),
-    "aws:autoscaling/schedule:Schedule": ("autoscalingGroupName", "scheduledActionName"),
     "aws:autoscaling/tag:Tag": ("autoscalingGroupName", "tag.key"),
     "aws:ec2/eip:Eip": ("domain",),
     "aws:ec2/launchTemplate:LaunchTemplate": ("name", "namePrefix"),
