@@ -9,7 +9,7 @@ from accelfleet.sandbox.store import FakeCloud, Json
 
 TOKEN = "aws:autoscaling/schedule:Schedule"
 KIND = "scheduled-actions"
-"""By group, name and time: each one's `group`, the `time` in seconds, and the `sizes` in EKS's words."""
+"""Each has its `group`, its `time` in seconds, and its `sizes` in EKS's words."""
 
 
 def sizes_in(form: dict[str, str]) -> Json:
@@ -37,7 +37,9 @@ class ScheduledAction(Backing):
         group, time = state["autoscalingGroupName"], datetime.fromisoformat(state["startTime"])
         if time.timestamp() <= cloud.now:
             raise Refusal(400, "ValidationError", "Given start time is in the past")
-        if any((one["group"], one["time"]) == (group, time.timestamp()) for one in actions.values()):
+        if any(
+            (one["group"], one["time"]) == (group, time.timestamp()) for one in actions.values()
+        ):
             message = "Scheduled action with this scheduled start time already exists"
             raise Refusal(400, "AlreadyExists", message)
         sizes = {key: state[key] for key in ("minSize", "maxSize")}
