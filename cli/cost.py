@@ -115,15 +115,16 @@ def _bill(name: str, found: "CostOutputs", cap: float | None, room: float | None
         yield "The totals leave out what is unpriced. Give a pool its `price`, or try --live."
 
 
-def print_offers(name: str, as_json: bool) -> None:
+def print_offers(name: str, cloud: str | None, regions: tuple[str, ...], as_json: bool) -> None:
     from accelfleet.plan.where import where
 
-    offers = where(name)
+    offers = where(name, cloud, regions)
     if as_json:
         print_json([offer._asdict() for offer in offers])
         return
     if not offers:
-        print(printable(f"This version knows of no zone that sells {name}."))
+        there = " there" * bool(cloud or regions)
+        print(printable(f"This version knows of no zone{there} that sells {name}."))
         return
     rows = [
         (

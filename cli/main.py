@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from accelfleet.cli import catalog, diff, doctor, help, importing, job, nodes, sandbox, slots
+from accelfleet.cli import catalog, diff, doctor, find, help, importing, job, nodes, sandbox, slots
 from accelfleet.cli.console import Failure, Status, print_json
 from accelfleet.cli.options import FailOnLoss, Fleet, Json, Markdown, Sandbox, Stack, Yes
 
@@ -119,12 +119,18 @@ def cost(
 @app.command()
 def where(
     name: Annotated[str, typer.Argument(metavar="NAME", help="Such as h100, v6e or p5.48xlarge.")],
+    cloud: Annotated[str | None, typer.Option(metavar="aws|gcp", help="Only this cloud.")] = None,
+    regions: find.Regions = None,
     as_json: Json = False,
 ) -> None:
     """Show which zones sell an accelerator or machine, cheapest first."""
     from accelfleet.cli.cost import print_offers
+    from accelfleet.plan.where import BadSearch
 
-    print_offers(name, as_json)
+    try:
+        print_offers(name, cloud, tuple(regions or ()), as_json)
+    except BadSearch as error:
+        raise Failure(str(error), Status.BAD_INPUT) from None
 
 
 @app.command()
@@ -395,6 +401,7 @@ app.command("import", short_help="Turn an existing cluster or its definition int
 )
 app.command()(doctor.doctor)
 app.command()(diff.diff)
+app.command()(find.find)
 app.command()(slots.slots)
 app.command()(job.job)
 app.command()(nodes.nodes)

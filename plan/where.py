@@ -6,8 +6,9 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from accelfleet.catalog import accelerators, ec2, ec2_zones, estimates, gce, gce_zones, prices, tpu
-from accelfleet.catalog.machine import HardwareError
+from accelfleet.catalog.machine import HardwareError, nearest
 from accelfleet.catalog.prices import Item
+from accelfleet.config.aws.settings import REGIONS as AWS_REGIONS
 
 
 class Offer(NamedTuple):
@@ -33,11 +34,32 @@ class Offer(NamedTuple):
     spot_estimate: bool = False
 
 
-def where(name: str) -> list[Offer]:
+class BadSearch(ValueError):
+    """An argument of `where` or `find` makes no sense. The message holds cause and fix."""
+
+
+def cloud_of(region: str) -> str:
+    """The cloud that has a region. Raises BadSearch if neither does."""
+    on_google = {*gce_zones.snapshot().regions, *prices.by_region("gce", "n2-standard-8")}
+    on_google |= {z.rpartition("-")[0] for own in gce_zones.snapshot().zones.values() for z in own}
+    if region in AWS_REGIONS or region in on_google:
+        return "aws" if region in AWS_REGIONS else "gcp"
+    known = {*AWS_REGIONS, *on_google}
+    fix = nearest(region, known, "Write one such as us-west-2 or us-central1.")
+    raise BadSearch(f"{region[:100]!r} is not a region that this version knows. {fix}")
+
+
+def where(name: str, cloud: str | None = None, regions: Sequence[str] = ()) -> list[Offer]:
     """The offers for a name, cheapest first, and unpriced last.
 
-    Raises HardwareError for a name that nothing has.
+    Raises HardwareError for a name that nothing has, and BadSearch for a wrong cloud or region.
     """
+    if cloud not in (None, "aws", "gcp"):
+        raise BadSearch(f"{str(cloud)[:100]!r} is not a cloud. Use aws or gcp.")
+    regions = [regions] if isinstance(regions, str) else regions
+    for region in regions:
+        if cloud not in (None, home := cloud_of(region)):
+            raise BadSearch(f"{region} is a region of {home}, not of {cloud}. Leave one out.")
     wanted, chips = accelerators.spelt(name), None
     with suppress(HardwareError):
         chips = tpu.lookup(wanted)
@@ -50,7 +72,8 @@ def where(name: str) -> list[Offer]:
     for host in accelerators.on_google(wanted):
         if not chips or chips.machine == host.name:
             offers += _gke(host)
-    return sorted(offers, key=_order)
+    kept = (o for o in offers if cloud in (None, o.cloud) and (not regions or o.region in regions))
+    return sorted(kept, key=_order)
 
 
 def _order(offer: Offer) -> tuple[float, str, str, str]:

@@ -123,6 +123,7 @@ def _google(scratch: Path, url: str) -> dict[str, str]:
     Default credentials get a token that does not expire, so no client goes to refresh it.
     """
     user = dict.fromkeys(("client_id", "client_secret", "refresh_token", "token"), _DUMMY)
+    user["quota_project_id"] = _DUMMY  # As gcloud writes it. It is the default project.
     path = scratch / "google-credentials.json"
     path.write_text(
         json.dumps({"type": "authorized_user", "expiry": "2999-01-01T00:00:00Z"} | user)

@@ -85,14 +85,26 @@ class AwsAccess:
         with SESSIONS:
             return _aws_client(self, service, environment("AWS_"))
 
+    def sign_in(self) -> None:
+        """Raise CloudError if there are no credentials. AWS may yet refuse those that there are."""
+        from botocore.exceptions import NoCredentialsError
+
+        with translated(), SESSIONS:
+            if (found := _aws_session(self, environment("AWS_")).get_credentials()) is None:
+                raise NoCredentialsError
+            found.get_frozen_credentials()
+
     def call(self, service: str, operation: str, **parameters: Any) -> Json:
         """One call, by its name in the API, such as `DescribeCluster`."""
-        from botocore import xform_name
-
         with translated():
-            reply = getattr(self.client(service), xform_name(operation))(**parameters)
-        del reply["ResponseMetadata"]
-        return dict(plain(reply))
+            return _reply(self.client(service), operation, parameters)
+
+    def once(self, service: str, operation: str, **parameters: Any) -> Json:
+        """The same with no retries and little patience, for a region that one can do without."""
+        with translated():
+            with SESSIONS:
+                client = _hasty_client(self, service, environment("AWS_"))
+            return _reply(client, operation, parameters)
 
     def listed(self, service: str, operation: str, key: str, **parameters: Any) -> list[Any]:
         """The items under `key`, from every page."""
@@ -125,6 +137,23 @@ def _aws_client(access: AwsAccess, service: str, variables: Environment) -> Any:
 
     config = Config(retries={"mode": "standard", "max_attempts": 9}, max_pool_connections=128)
     return _aws_session(access, variables).client(service, config=config)
+
+
+@cache
+def _hasty_client(access: AwsAccess, service: str, variables: Environment) -> Any:
+    from botocore.config import Config
+
+    retries: Any = {"mode": "standard", "total_max_attempts": 1}
+    config = Config(retries=retries, connect_timeout=5, read_timeout=20)
+    return _aws_session(access, variables).client(service, config=config)
+
+
+def _reply(client: Any, operation: str, parameters: Json) -> Json:
+    from botocore import xform_name
+
+    reply = getattr(client, xform_name(operation))(**parameters)
+    del reply["ResponseMetadata"]
+    return dict(plain(reply))
 
 
 @cache

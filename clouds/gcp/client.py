@@ -20,6 +20,12 @@ IMPERSONATE = "generateAccessToken"
 """The call by which one acts as a service account."""
 
 _GOOGLE = ("GOOGLE_", "GCLOUD_", "CLOUDSDK_")
+_PROJECT_VARIABLES = (
+    "GOOGLE_PROJECT",
+    "GOOGLE_CLOUD_PROJECT",
+    "GCLOUD_PROJECT",
+    "CLOUDSDK_CORE_PROJECT",
+)
 _CLOUD_PLATFORM = ["https://www.googleapis.com/auth/cloud-platform"]
 _VERBS = {"GET": "read", "DELETE": "delete"}
 _TIMEOUT = 60
@@ -70,6 +76,20 @@ class GcpAccess:
             return _impersonated(credentials, account)
         return credentials
 
+    def sign_in(self) -> None:
+        """Get a token now, or raise NotSignedIn. Calls made side by side would each get one."""
+        from google.auth.exceptions import GoogleAuthError
+        from google.auth.transport.requests import Request
+
+        try:
+            with SESSIONS:
+                credentials = _google_session(self, False, environment(*_GOOGLE)).credentials
+            if not credentials.valid:
+                credentials.refresh(Request())
+        except (GoogleAuthError, OSError, ValueError) as error:
+            cause = str(error.args[0] if isinstance(error, GoogleAuthError) else error).rstrip(".")
+            raise NotSignedIn(f"{cause}. {SIGN_IN}", cause=cause) from None
+
     def get(self, api: str, path: str) -> Any:
         """One object of another Google API, or None if there is no such object."""
         return self.call("GET", api, path)
@@ -117,6 +137,20 @@ class GcpAccess:
 
 def access_of(gcp: GcpSettings) -> GcpAccess:
     return GcpAccess(gcp.project, gcp.impersonate)
+
+
+def default_project() -> str | None:
+    """The project of the environment, of gcloud's settings or of the default credentials."""
+    import google.auth
+    from google.auth.exceptions import GoogleAuthError
+
+    if named := next(filter(None, map(os.environ.get, _PROJECT_VARIABLES)), None):
+        return named
+    try:
+        credentials, project = google.auth.default(_CLOUD_PLATFORM)
+    except GoogleAuthError:
+        return None
+    return project or getattr(credentials, "quota_project_id", None)
 
 
 def _refusal(failed: str, status: int, text: str) -> GoogleError:

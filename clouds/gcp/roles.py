@@ -112,7 +112,21 @@ TPUS = IamRole(
     "Without `tpu_requests`",
     "tpu.nodes.create,delete,get,list tpu.operations.get tpu.acceleratortypes.list",
 )
+ADVICE = IamRole(
+    "compute.viewer",
+    "The advice on spot and flex-start in `find`",
+    "Without `find`",
+    "compute.advice.capacity",
+    optional=True,
+)
+CALENDAR = IamRole(
+    "compute.futureReservationUser",
+    "The calendar reservations in `find`. This role can also buy them",
+    "Without `find`",
+    "compute.advice.calendarMode",
+    optional=True,
+)
 ROLES = (
     APIS, GKE, NETWORKS, COMPUTE, QUOTAS, POLICIES, NODES,
-    NODE_ACCOUNTS, TEAM_ACCOUNTS, ACT_AS, GRANTS, REGISTRY, STORAGE, TPUS,
+    NODE_ACCOUNTS, TEAM_ACCOUNTS, ACT_AS, GRANTS, REGISTRY, STORAGE, TPUS, ADVICE, CALENDAR,
 )  # fmt: skip

@@ -17,7 +17,7 @@ from typing import Any
 from urllib.parse import parse_qsl
 
 from accelfleet.sandbox import access
-from accelfleet.sandbox.aws import eks, eks_objects, fsx, logs, vpc
+from accelfleet.sandbox.aws import eks, eks_objects, fsx, logs, offers, vpc
 from accelfleet.sandbox.aws.resources import ACCOUNT, CLUSTERS, NODE_GROUPS
 from accelfleet.sandbox.aws.wire import QUERY_APIS, members, model, query, refused
 from accelfleet.sandbox.calls import Refusal
@@ -107,6 +107,8 @@ def _query(store: Store, region: str, service: str, form: dict[str, str]) -> Rep
         "DescribeAvailabilityZones": lambda: {
             "AvailabilityZones": _zones(region) + _stored(store, "local-zones")
         },
+        "DescribeCapacityBlockOfferings": lambda: offers.blocks(store, region, form),
+        "GetSpotPlacementScores": lambda: offers.scores(store, region, form),
         "DescribeCapacityReservations": lambda: _reservations(store, form),
         "DescribeInstances": lambda: eks.instances(store, form, filters),
         "DescribeInstanceStatus": lambda: eks.instance_status(store, form),

@@ -13,7 +13,7 @@ from urllib.parse import parse_qsl, urlsplit
 from accelfleet.catalog import gce, gce_zones, tpu
 from accelfleet.catalog.machine import HardwareError
 from accelfleet.sandbox.calls import Refusal
-from accelfleet.sandbox.gcp import reservations, storage
+from accelfleet.sandbox.gcp import offers, reservations, storage
 from accelfleet.sandbox.gcp import wire as gcp_wire
 from accelfleet.sandbox.server import Reply, Request
 from accelfleet.sandbox.store import Json, Store
@@ -63,6 +63,8 @@ def handle(store: Store, request: Request) -> Reply | None:
     query = dict(parse_qsl(url.query))
     if stored := storage.handle(store, request):
         return stored
+    if advice := offers.handle(store, request):
+        return advice
     if request.method != "GET":
         return None
     if reserved := reservations.handle(store, request):

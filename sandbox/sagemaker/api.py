@@ -3,6 +3,7 @@
 import json
 from collections.abc import Callable
 
+from accelfleet.sandbox.aws import offers
 from accelfleet.sandbox.calls import Api, Refusal
 from accelfleet.sandbox.sagemaker import clusters, governance
 from accelfleet.sandbox.sagemaker import nodes as sagemaker_nodes
@@ -87,6 +88,7 @@ _OPERATIONS: dict[str, Callable[[ApiCall], Json]] = {
     "AddTags": _add_tags,
     "DeleteTags": _delete_tags,
     "ListTags": _list_tags,
+    "SearchTrainingPlanOfferings": lambda call: offers.plans(call.cloud, call.region, call.body),
     **clusters.OPERATIONS,
     **governance.OPERATIONS,
     **sagemaker_nodes.OPERATIONS,

@@ -79,7 +79,7 @@ def test_every_statement_of_the_policy_says_who_needs_it():
     }
     needed = {sid for one in kinds.needs(fleet(clusters=clusters)) for sid in one.statements}
     # The simulation itself shows whether `doctor` is allowed.
-    assert {each["Sid"] for each in policy["Statement"]} == needed | {"Doctor"}
+    assert {each["Sid"] for each in policy["Statement"]} == needed | {"Doctor", "Find"}
 
 
 @pytest.mark.parametrize(

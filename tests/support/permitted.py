@@ -21,6 +21,8 @@ _ROLES = {
     r"POST .*:testIamPermissions|GET /cloudbilling/.*": None,
     r"POST /v1/.*:generateAccessToken": "iam.serviceAccountTokenCreator",
     rf"GET /compute/.*|POST {_GROUP}/listManagedInstances": "compute.viewer",
+    r"POST /compute/v1/.*/advice/capacity": "compute.viewer",
+    r"POST /compute/v1/.*/advice/calendarMode": "compute.futureReservationUser",
     rf"POST {_GROUP}/(delete|recreate)Instances": "compute.instanceAdmin.v1",
     r"POST /compute/v1/.*/instances/[^/]+/reset": "compute.instanceAdmin.v1",
     r"\w+ /v1/projects/.*/locations/.*/(clusters|operations|serverConfig).*": "container.admin",
