@@ -49,6 +49,7 @@ TASKS = {
         "node report": ["fleet.yaml gke-main-b200-1a2b --fault xid"],
         "node upgrade": ["fleet.yaml train/h100 --allow-loss train/h100"],
         "heal": ["fleet.yaml"],
+        "expire": ["fleet.yaml"],
         "refresh": ["fleet.yaml"],
     },
     "Work with other tools": {

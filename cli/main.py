@@ -294,6 +294,23 @@ def heal(
 
 
 @app.command()
+def expire(
+    fleet: Fleet, stack: Stack = None, sandbox: Sandbox = False, as_json: Json = False
+) -> None:
+    """Release the pools and TPU requests whose time is up.
+
+    It uses the `expires` of the last `up`, changes nothing else and asks no questions, so it is
+    safe to run from cron.
+    """
+    from accelfleet.cli.stack import opened
+
+    with opened(fleet, stack, sandbox) as target:
+        from accelfleet.cli import expire
+
+        expire.expire(target, as_json)
+
+
+@app.command()
 def queue(
     fleet: Fleet,
     team: Annotated[str | None, typer.Option(metavar="NAME", help="Only this team.")] = None,

@@ -1,4 +1,5 @@
 # Reviews each change to the fleet, applies the plan that was reviewed, and checks the fleet daily.
+# Each hour it can also release what has expired, and ask again for dead TPU requests.
 #
 # Whoever can push a branch can use all that is set on the repository, so it must only read.
 #
@@ -28,6 +29,14 @@
 # 4. Raise the AWS role's maximum session to 6 hours, which is as long as the job may run.
 #    Otherwise a long wait for nodes would outlast its credentials, and lose the state's lock.
 # 5. Set the repository variable ACCELFLEET_APPLY to true.
+#
+# `expire` and `heal` do not run until you do all of this:
+# 1. Make an environment called `fleet-upkeep` with no reviewers, and limit its deployment branches
+#    to `main`.
+# 2. Give it its own AWS_ROLE_ARN and GCP_SERVICE_ACCOUNT, with only what docs/permissions.md lists
+#    for `expire` and `heal`, and for Pulumi Cloud the secret PULUMI_ACCESS_TOKEN.
+# 3. Have those identities trust that environment alone, as above but with `fleet-upkeep`.
+# 4. Set the repository variable ACCELFLEET_UPKEEP to true.
 name: accelfleet
 
 # Of the jobs, only `diff` runs on pull_request_target. It has no secret, and runs no code of a fork.
@@ -38,6 +47,7 @@ on: # zizmor: ignore[dangerous-triggers]
     branches: [main]
   schedule:
     - cron: "17 5 * * *"
+    - cron: "7 * * * *" # For `upkeep` alone. It and `validate` have this text too.
   workflow_dispatch:
     inputs:
       apply:
@@ -51,7 +61,7 @@ permissions:
 
 # A newer push cancels an older review. It never cancels an update.
 concurrency:
-  group: ${{ github.workflow }}-${{ github.event_name }}-${{ github.event.pull_request.number }}
+  group: ${{ github.workflow }}-${{ github.event_name }}-${{ github.event.pull_request.number || github.event.schedule }}
   cancel-in-progress: ${{ startsWith(github.event_name, 'pull_request') }}
 
 env:
@@ -62,7 +72,7 @@ env:
 
 jobs:
   validate:
-    if: ${{ github.event_name != 'pull_request_target' }}
+    if: ${{ github.event_name != 'pull_request_target' && github.event.schedule != '7 * * * *' }}
     runs-on: ubuntu-latest
     steps:
       - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
@@ -201,3 +211,30 @@ jobs:
         run: |
           read -ra losses <<< "$ALLOW_LOSS"
           accelfleet up "$FLEET" --plan plan.json --yes "${losses[@]/#/--allow-loss=}"
+
+  # It goes by what was last applied, and applies no edit of the file, so it needs no reviewer.
+  upkeep:
+    if: ${{ vars.ACCELFLEET_UPKEEP == 'true' && github.event.schedule == '7 * * * *' }}
+    runs-on: ubuntu-latest
+    environment: fleet-upkeep
+    permissions:
+      contents: read
+      id-token: write
+    env:
+      # Stay this identity, and do not become the fleet's role_arn or impersonate. With this set,
+      # `up` and `destroy` refuse to run, and `expire` and `heal` do not.
+      ACCELFLEET_READ_ONLY: "true"
+      PULUMI_ACCESS_TOKEN: ${{ secrets.PULUMI_ACCESS_TOKEN }}
+      PULUMI_CONFIG_PASSPHRASE: ${{ secrets.PULUMI_CONFIG_PASSPHRASE }}
+    steps:
+      - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
+        with:
+          persist-credentials: false
+      - uses: ./.github/actions/set-up
+        with:
+          variables: ${{ toJSON(vars) }}
+      - name: Release what has expired
+        run: accelfleet expire "$FLEET"
+      - name: Ask again for dead TPU requests
+        if: ${{ !cancelled() }}
+        run: accelfleet heal "$FLEET"

@@ -67,7 +67,7 @@ def _await_death(
     try:
         here = any(holder["host"] == socket.gethostname() for holder in holders)
         if brief := here and any(map(_is_brief, holders)):
-            emit(Event("info", "Waiting for `accelfleet heal`, which has the stack's lock."))
+            emit(Event("info", "Waiting for `heal` or `expire`, which has the stack's lock."))
         patiently(all_dead, _BRIEFLY if brief else _DYING if here else 0)
     except Busy:
         who = ", ".join(
