@@ -1,6 +1,7 @@
 """The APIs of EKS and Auto Scaling, for what the stand-in made."""
 
 import json
+import uuid
 from collections.abc import Collection, Iterable, Iterator
 from datetime import UTC, datetime
 from urllib.parse import parse_qsl, unquote, urlsplit
@@ -44,6 +45,7 @@ def handle(store: Store, request: Request) -> Reply:
             "CreateOrUpdateTags": lambda: _tag_group(cloud, form, False),
             "DeleteTags": lambda: _tag_group(cloud, form, True),
             "DescribeAutoScalingGroups": lambda: _scaling_groups(cloud, form),
+            "DescribeScalingActivities": lambda: _activities(cloud, form),
             "ResumeProcesses": lambda: _suspend(cloud, form, False),
             "SetDesiredCapacity": lambda: _set_capacity(cloud, form),
             "SuspendProcesses": lambda: _suspend(cloud, form, True),
@@ -174,6 +176,47 @@ def _scaling_group(cloud: FakeCloud, item: Json) -> Json:
         "SuspendedProcesses": [{"ProcessName": name} for name in item.get("suspended", [])],
     }
     return described | edited | {"Instances": instances}
+
+
+def _activities(cloud: FakeCloud, form: dict[str, str]) -> Json:
+    """Answer DescribeScalingActivities, newest first. A group that is gone has none."""
+    found = [
+        {"AutoScalingGroupName": name, "Progress": 100, **activity}
+        for item in objects.groups(cloud).values()
+        if form.get("AutoScalingGroupName") in (None, name := objects.scaling_group(item))
+        for done in item.get("activities", [])
+        for activity in _scaling(item, done)
+    ]
+    start = int(form.get("NextToken", 0))
+    end = start + int(form.get("MaxRecords", 100))
+    return {"Activities": found[start:end]} | ({"NextToken": str(end)} if end < len(found) else {})
+
+
+def _scaling(item: Json, done: Json) -> Iterator[Json]:
+    """One failure for each zone that was tried, and one success for each instance."""
+    time, grows = datetime.fromtimestamp(done["time"], UTC), done["to"] > done["from"]
+    what, way = ("started", "increasing") if grows else ("taken out of service", "shrinking")
+    common = {
+        "Description": "Launching a new EC2 instance" if grows else "Terminating EC2 instance",
+        "Cause": f"At {time:%Y-%m-%dT%H:%M:%SZ} an instance was {what} in response to a difference "
+        f"between desired and actual capacity, {way} the capacity from {done['from']} to "
+        f"{done['to']}.",
+        "StartTime": time.isoformat(),
+        "EndTime": time.isoformat(),
+    }
+    failures = [
+        {
+            "StatusCode": "Failed",
+            "StatusMessage": done["failure"],
+            "Description": f"{common['Description']}.  Status Reason: {done['failure']}",
+            "Details": json.dumps({"Subnet ID": subnet}),
+        }
+        for subnet in (item.get("subnets", []) if "failure" in done else ())
+    ]
+    successes = [{"StatusCode": "Successful"}] * abs(done["got"] - done["from"])
+    for n, outcome in enumerate([*failures, *successes]):
+        id_ = uuid.uuid5(uuid.NAMESPACE_URL, repr((objects.scaling_group(item), done, n)))
+        yield common | outcome | {"ActivityId": str(id_)}
 
 
 def _instances(cloud: FakeCloud) -> Iterator[tuple[str, machines.FakeMachine]]:

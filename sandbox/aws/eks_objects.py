@@ -6,7 +6,7 @@ Each is kept as EKS describes it. A group's size is `scalingConfig.desiredSize`,
 
 from accelfleet.catalog import prices
 from accelfleet.catalog.kubernetes import EKS_SUPPORT
-from accelfleet.sandbox import machines
+from accelfleet.sandbox import machines, stock
 from accelfleet.sandbox.aws import schedules
 from accelfleet.sandbox.aws.resources import (
     ADDON,
@@ -28,8 +28,9 @@ ADDONS = "eks-addons"
 TEMPLATES = "launch-templates"
 DELETED = "eks-deleted"
 """The names of clusters and add-ons that are gone, and so are no longer taken to exist."""
-PRIVATE = (MADE_AS, "steps", "obtained", "suspended", "groupTags", "madeHere")
+PRIVATE = (MADE_AS, "steps", "obtained", "suspended", "groupTags", "madeHere", "activities")
 """What the store keeps beside a description. `obtained` caps a group that found no stock."""
+_ACTIVITIES_KEPT = 20
 SERVICE_CIDR = "kubernetesNetworkConfig.serviceIpv4Cidr"
 _UNCHOSEN = "v1.0.0-eksbuild.1"
 """In the store, an add-on that has the default of its cluster's version."""
@@ -239,6 +240,43 @@ def sold_out(item: Json) -> Json:
     )
 
 
+def shortage(cloud: FakeCloud, item: Json) -> stock.Shortage | None:
+    """Whether a lasting fault keeps a group from getting new nodes."""
+    tags = item.get("tags", {})
+    if "accelfleet.io/reservation" in tags or item.get("capacityType") == "CAPACITY_BLOCK":
+        return None
+    region = "".join(item.get("nodegroupArn", "").split(":")[3:4])
+    types = item.get("instanceTypes") or [tags.get("accelfleet.io/machine", "")]
+    spot = item.get("capacityType") == "SPOT"
+    return stock.on_aws(cloud, region, item.get("subnets", []), types, spot)
+
+
+def note(cloud: FakeCloud, item: Json, before: int, failure: Json | None = None) -> None:
+    """Keep what Auto Scaling did to a group that had `before` nodes, for its list of activities."""
+    done: Json = {"time": cloud.now, "from": before, "to": desired(cloud, item)}
+    done["got"] = len(nodes(cloud, item))
+    if failure:
+        done["failure"] = dig(failure, "health.issues.message")[0]
+    if failure or done["got"] != before:
+        item["activities"] = [done, *item.get("activities", [])][:_ACTIVITIES_KEPT]
+
+
+def launch(cloud: FakeCloud, item: Json) -> None:
+    """Start a new group's nodes. EKS tells of a slow shortage only when it gives up."""
+    size, name, failure = item["scalingConfig"]["desiredSize"], name_of(item), None
+    failed, found = {"status": "CREATE_FAILED"}, shortage(cloud, item) if size else None
+    if (size and name.struck(cloud, "stockout")) or found is stock.Shortage.TOLD:
+        item |= failed | (failure := sold_out(item)) | {"obtained": 0}
+    elif name.struck(cloud, "fail-create"):
+        failure = launch_failure(item, "An internal error has occurred.")
+        item |= failed | failure | {"obtained": 0}
+    elif found:
+        item |= {"status": "CREATING", "obtained": stock.trickle(found, 0, size, was_short=False)}
+        item["steps"] = [[cloud.now + stock.TRIES_FOR, failed | (failure := sold_out(item))]]
+    machines.renew(cloud, scaling_group(item), len(nodes(cloud, item)))
+    note(cloud, item, 0, failure if size else None)
+
+
 def check_sizes(sizes: Json) -> None:
     least, wanted, most = (sizes[f"{which}Size"] for which in ("min", "desired", "max"))
     if least > wanted:
@@ -258,21 +296,35 @@ def scale(cloud: FakeCloud, item: Json, sizes: Json) -> None:
     Auto Scaling accepts a size for which there is no stock, and the group is then degraded.
     """
     check_sizes(sizes := item["scalingConfig"] | sizes)
-    before = len(nodes(cloud, item))
+    before, size = len(nodes(cloud, item)), sizes["desiredSize"]
     cloud.objects("instances").pop(scaling_group(item), None)
     item["scalingConfig"] = sizes
-    if sizes["desiredSize"] > before and name_of(item).struck(cloud, "stockout"):
+    found = shortage(cloud, item)
+    if size <= before:
+        _recover(item)
+    elif name_of(item).struck(cloud, "stockout") or found is stock.Shortage.TOLD:
         item |= sold_out(item) | {"status": "DEGRADED", "obtained": before}
-    elif sizes["desiredSize"] <= before and item.get("status") == "DEGRADED":
-        restock(cloud, item)
-    machines.resize(cloud, scaling_group(item), before, len(nodes(cloud, item)))
+    elif found:
+        item["obtained"] = before + stock.trickle(found, before, size, was_short="obtained" in item)
+    after = len(nodes(cloud, item))
+    machines.resize(cloud, scaling_group(item), before, after)
+    note(cloud, item, before, sold_out(item) if after < size else None)
+
+
+def _recover(item: Json) -> None:
+    """Lift the cap on a group that is still trying. One whose create failed stays failed."""
+    if "obtained" in item and item.get("status") in ("ACTIVE", "CREATING", "DEGRADED"):
+        del item["obtained"]
+        item |= {"status": "ACTIVE", "health": {"issues": []}, "steps": []}
 
 
 def restock(cloud: FakeCloud, item: Json) -> None:
-    """A group whose create failed stays failed."""
-    if item.get("status") == "DEGRADED" and (before := item.pop("obtained", None)) is not None:
-        item |= {"status": "ACTIVE", "health": {"issues": []}}
-        machines.resize(cloud, scaling_group(item), before, desired(cloud, item))
+    """Give a group the nodes that it lacks, unless they are still sold out."""
+    if "obtained" in item and not shortage(cloud, item):
+        before = len(nodes(cloud, item))
+        _recover(item)
+        machines.resize(cloud, scaling_group(item), before, len(nodes(cloud, item)))
+        note(cloud, item, before)
 
 
 def delete_group(cloud: FakeCloud, item: Json, *, at_once: bool) -> None:

@@ -7,11 +7,11 @@ from accelfleet.sandbox import access
 from accelfleet.sandbox.aws import vpc
 from accelfleet.sandbox.faults import nodes as node_faults
 from accelfleet.sandbox.faults import pools as pool_faults
-from accelfleet.sandbox.faults import reservations
+from accelfleet.sandbox.faults import reservations, stock
 from accelfleet.sandbox.gcp import tpu
 from accelfleet.sandbox.sagemaker import api as sagemaker
+from accelfleet.sandbox.sagemaker import provisioning
 from accelfleet.sandbox.sagemaker.echo import groups
-from accelfleet.sandbox.sagemaker.provisioning import targets
 from accelfleet.sandbox.store import ADDON, GONE, FakeCloud, Json, Store, answers_to
 
 FAULTS = {
@@ -19,6 +19,7 @@ FAULTS = {
     "fail-create": "The next create is accepted, and then fails.",
     "rollback-update": "The next update is accepted, and then rolled back.",
     "stockout": "The next cluster or pool to grow, or TPU request, finds no capacity.",
+    **stock.FAULTS,
     "over-quota": "The next create or resize of a cluster, or TPU request, is refused.",
     "throttle": "The next three calls about it are throttled.",
     "server-error": "The next two calls about it meet a server error.",
@@ -66,6 +67,8 @@ def inject(store: Store, fault: str, name: str) -> str:
     with store.open() as cloud:
         if fault in access.FAULTS:
             return access.inject(cloud, fault, name)
+        if fault in stock.FAULTS:
+            return stock.inject(cloud, fault, shown)
         if fault in vpc.FAULTS:
             return vpc.inject(cloud, fault, name)
         if fault in node_faults.FAULTS:
@@ -75,6 +78,7 @@ def inject(store: Store, fault: str, name: str) -> str:
         if fault == "clear":
             node_faults.clear(cloud, name, part)
             _clear(cloud, name)
+            stock.clear(cloud, shown)
             vpc.clear(cloud, name)
             pool_faults.restock(cloud, name, part)
             return f"Cleared the faults of {name}."
@@ -175,12 +179,13 @@ def _clear(cloud: FakeCloud, name: str) -> None:
         if not answers_to(item["name"], name):
             continue
         if kind == tpu.KIND:
-            if item["state"]["state"] in ("WAITING_FOR_RESOURCES", "PROVISIONING"):
+            held_up = item["state"]["state"] in ("WAITING_FOR_RESOURCES", "PROVISIONING")
+            if held_up and not item.get("waits"):
                 cloud.schedule(item, tpu.state("PROVISIONING"), tpu.state("ACTIVE"))
         elif item.get("blocked"):
             cloud.schedule(item, {"blocked": False}, GONE)
-        elif item["errors"] and item["status"] == "InService":
-            cloud.schedule(item, {"errors": {}, "busy": {}, "counts": targets(item["spec"])})
+        else:
+            provisioning.restock(cloud, item, item["errors"])
 
 
 _EVERY = (*sagemaker.KINDS, tpu.KIND)

@@ -125,17 +125,11 @@ def _google(cloud: FakeCloud, name: str, part: str) -> Iterator[_User]:
     for request in cloud.objects(tpu.KIND).values():
         if written := request["body"].get("reservationName"):
             for spec in request["body"]["tpu"]["nodeSpec"]:
-                found, count = _slice(spec["node"]), dig(spec, "multisliceParams.nodeCount") or 1
+                found = tpu.slice_of(spec["node"])
+                count = dig(spec, "multisliceParams.nodeCount") or 1
                 meant = not part and answers_to(request["name"], name)
                 id_ = written.replace("/locations/", "/zones/")
                 yield _User(meant, id_, found.chips * count, found.generation.name)
-
-
-def _slice(node: Json) -> catalog.Slice:
-    config = node.get("acceleratorConfig", {})
-    named = {generation.api_version: generation.name for generation in catalog.GENERATIONS}
-    shaped = f"{named.get(config.get('type'))}-{config.get('topology')}"
-    return catalog.lookup(node.get("acceleratorType") or shaped)
 
 
 def _on_ec2(cloud: FakeCloud, user: _User, term: _Term) -> None:

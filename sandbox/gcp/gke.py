@@ -62,6 +62,8 @@ def _container(cloud: FakeCloud, method: str, words: list[str], body: Json) -> J
     match method, path.split("/")[4:], verb:
         case "GET", ["operations", _], "" if path in cloud.objects(_OPERATIONS):
             return _public(cloud.objects(_OPERATIONS)[path])
+        case "GET", ["operations"], "":
+            return _operations(cloud, "/".join(words[:4]))
         case "GET", ["serverConfig"], "":
             defaults = objects.CHANNELS.items()
             return {"channels": [{"channel": n, "defaultVersion": v} for n, v in defaults]}
@@ -160,6 +162,29 @@ def _operation(cloud: FakeCloud, target: str, kind: str) -> Json:
     return _public(operation)
 
 
+def _operations(cloud: FakeCloud, location: str) -> Json:
+    """A location's operations: the create of each pool that it has, and those that a call began."""
+    found = []
+    for path, pool in objects.pools(cloud, f"{location}/").items():
+        if creation := pool.get(objects.CREATION):
+            error = {"code": 13, "message": pool.get("statusMessage", "")}
+            operation = {
+                "name": f"operation-{int(creation['time'] * 1000)}-{pool['name']}",
+                "operationType": "CREATE_NODE_POOL",
+                "status": "RUNNING" if pool["status"] == "PROVISIONING" else "DONE",
+                "startTime": _time(creation["time"]),
+                "targetLink": f"https://container.googleapis.com/v1/{path}",
+            }
+            found.append(operation | ({"error": error} if creation["failed"] else {}))
+    begun = cloud.objects(_OPERATIONS).items()
+    found += [_public(one) for path, one in begun if path.startswith(f"{location}/")]
+    return {"operations": found} if found else {}
+
+
+def _time(seconds: float) -> str:
+    return datetime.fromtimestamp(seconds, UTC).isoformat()
+
+
 def _compute(cloud: FakeCloud, method: str, words: list[str], query: dict[str, str]) -> Json:
     path, items = "/".join(words[:6]), cloud.objects(KIND)
     if (method, words[2:]) == ("GET", ["aggregated", "disks"]):
@@ -179,12 +204,21 @@ def _compute(cloud: FakeCloud, method: str, words: list[str], query: dict[str, s
 
 def _group(path: str, item: Json) -> Json:
     actions = objects.actions(item)
-    return item | {
+    status: Json = {"isStable": actions["none"] == item["targetSize"]}
+    if dig(item, f"{objects.EXHAUSTED}.bulk") and not status["isStable"]:
+        check = {"error": _exhausted(item), "timestamp": _time(item[objects.EXHAUSTED]["time"])}
+        status["bulkInstanceOperation"] = {"inProgress": True, "lastProgressCheck": check}
+    return _public(item) | {
         "name": path.rpartition("/")[2],
         "selfLink": COMPUTE + path,
         "currentActions": actions,
-        "status": {"isStable": actions["none"] == item["targetSize"]},
+        "status": status,
     }
+
+
+def _exhausted(group: Json) -> Json:
+    message = objects.exhausted(group[objects.EXHAUSTED]["zone"])
+    return {"errors": [{"code": "ZONE_RESOURCE_POOL_EXHAUSTED", "message": message}]}
 
 
 def _instance_path(group: str, id_: str) -> str:
@@ -209,6 +243,8 @@ def _managed_instances(cloud: FakeCloud, path: str) -> list[Json]:
             "message": pool["conditions"][0]["message"],
         }
         waiting["lastAttempt"] = {"errors": {"errors": [error]}}
+    elif objects.EXHAUSTED in group and not objects.is_bulk(pool):
+        waiting["lastAttempt"] = {"errors": _exhausted(group)}
     listed = states | {f"w{n:03}": waiting for n in range(group["targetSize"] - len(nodes))}
     paths = {_instance_path(path, id_): state for id_, state in listed.items()}
     return [{"name": p.rpartition("/")[2], "instance": COMPUTE + p} | s for p, s in paths.items()]
@@ -225,7 +261,7 @@ def _instance(cloud: FakeCloud, path: str, name: str) -> Json:
                         "name": name,
                         "id": str(int(node.id[:15], 16)),
                         "status": "RUNNING",
-                        "creationTimestamp": datetime.fromtimestamp(node.launched, UTC).isoformat(),
+                        "creationTimestamp": _time(node.launched),
                         "networkInterfaces": [{"name": "nic0"} | address],
                     }
     raise objects.missing(path)

@@ -4,9 +4,12 @@ Each is kept as its API describes it, under its path. A pool's size is its group
 """
 
 import hashlib
+from contextlib import suppress
 from typing import Any
 
-from accelfleet.sandbox import machines
+from accelfleet.catalog import tpu
+from accelfleet.catalog.machine import HardwareError
+from accelfleet.sandbox import machines, stock
 from accelfleet.sandbox.calls import Refusal
 from accelfleet.sandbox.pool_names import MADE_AS, PoolName
 from accelfleet.sandbox.provider import stacks
@@ -31,7 +34,11 @@ _BROUGHT = {
     "releaseChannel": {"channel": "REGULAR"},
 }
 """It suits every kind of pool."""
-PRIVATE = (MADE_AS, "steps")
+CREATION = "creation"
+"""Of a pool: the `time` of its create, and whether that `failed`."""
+EXHAUSTED = "exhausted"
+"""Of an instance group that a lasting fault keeps short: its last attempt's `time` and `zone`."""
+PRIVATE = (MADE_AS, "steps", CREATION, EXHAUSTED)
 IN_PLACE = ("labels", "taints", "tags", "resourceManagerTags")
 """The parts of a pool's `config` that change with no new nodes."""
 
@@ -198,6 +205,43 @@ def is_tpu(pool: Json) -> bool:
     return str(dig(pool, "config.machineType")).startswith(("ct", "tpu"))
 
 
+def is_bulk(pool: Json) -> bool:
+    """Whether its VMs come all at once or not at all, as those of a multi-host slice do."""
+    return bool(dig(pool, "placementPolicy.tpuTopology"))
+
+
+def _shortage(cloud: FakeCloud, pool: Json, zone: str) -> stock.Shortage | None:
+    config = pool["config"]
+    if dig(config, "reservationAffinity.values"):
+        return None
+    names: list[str | None] = [machine := config.get("machineType", "")]
+    with suppress(HardwareError):
+        chips = tpu.on_machine(machine, dig(pool, "placementPolicy.tpuTopology"))
+        names += stock.slice_names(chips)
+    if not (config.get("flexStart") or dig(pool, "queuedProvisioning.enabled")):
+        names.append(stock.SPOT if config.get("spot") else stock.ON_DEMAND)
+    return stock.shortage(cloud, zone, *names)
+
+
+def is_exhausted(cloud: FakeCloud, pool: Json) -> bool:
+    return any(EXHAUSTED in group for group in groups(cloud, pool).values())
+
+
+def launch(cloud: FakeCloud, pool: Json) -> None:
+    """Start a new pool's nodes. GKE tells of a slow shortage only when its operation ends."""
+    place(cloud, pool, pool["initialNodeCount"])
+    # GKE queues a request for TPUs. Any other fails.
+    stuck = "PROVISIONING" if is_tpu(pool) else "ERROR"
+    short = [group[EXHAUSTED] for group in groups(cloud, pool).values() if EXHAUSTED in group]
+    if pool["status"] == "RUNNING_WITH_ERROR":
+        pool["status"] = stuck
+    elif pool["status"] == "RUNNING" and short:
+        end: Json = {CREATION: {"time": cloud.now, "failed": stuck == "ERROR"}}
+        trouble(end, stuck, "GCE_STOCKOUT", _stockout(short[0]["zone"]))
+        pool |= {"status": "PROVISIONING", "steps": [[cloud.now + stock.TRIES_FOR, end]]}
+    pool[CREATION] = {"time": cloud.now, "failed": pool["status"] == "ERROR"}
+
+
 def place(cloud: FakeCloud, pool: Json, count: int) -> None:
     """Give it an empty group in each zone that has none, and fill them."""
     for url in pool["instanceGroupUrls"]:
@@ -231,29 +275,54 @@ def resize(cloud: FakeCloud, pool: Json, count: int) -> None:
 def _resize(cloud: FakeCloud, pool: Json, sizes: dict[str, int]) -> None:
     """Give a pool's groups new sizes.
 
-    With no stock, the groups keep their new size as a target and go on trying.
+    With no stock, the groups keep their new size as a target and go on trying. No zone's group
+    makes up for another's.
     """
     own = groups(cloud, pool)
     grows = any(sizes[path] > running(group) for path, group in own.items())
     struck = grows and name_of(pool).struck(cloud, "stockout")
-    short = struck or (grows and (_sold_out(pool) or pool["status"] == "ERROR"))
+    was_exhausted = is_exhausted(cloud, pool)
+    lingers = _sold_out(pool) and not was_exhausted
+    short = struck or (grows and (lingers or pool["status"] == "ERROR"))
+    told = pool.get("locations", [""])[:1] if struck else []
+    had, wanted = sum(map(running, own.values())), sum(sizes.values())
+    spare = not (short or is_bulk(pool))
     for path, group in own.items():
-        before, count = running(group), sizes[path]
-        after = min(before, count) if short else count
+        before, count, zone = running(group), sizes[path], path.split("/")[3]
+        found = _shortage(cloud, pool, zone) if count > before else None
+        after = min(before, count) if short or found else count
+        if spare and stock.trickle(found, had, wanted, was_short=was_exhausted):
+            after, spare = after + 1, False
+        group.pop(EXHAUSTED, None)
+        if found and after < count:
+            group[EXHAUSTED] = {"time": cloud.now, "zone": zone, "bulk": is_bulk(pool)}
+            told += [zone] * (found is stock.Shortage.TOLD)
         group |= {"targetSize": count, "currentActions": _actions(after, count)}
         machines.resize(cloud, path, before, after)
-    if struck:
-        zone = next(iter(pool.get("locations", [])), "")
-        trouble(
-            pool,
-            "RUNNING_WITH_ERROR",
-            "GCE_STOCKOUT",
-            f"[GCE_STOCKOUT]: Instance creation failed: The zone '{zone}' does not have enough "
-            "resources available to fulfill the request. Try a different zone, or try again later.",
-        )
-    elif not short and _sold_out(pool) and pool["status"] != "ERROR":
-        pool["status"] = "RUNNING"
-        del pool["conditions"], pool["statusMessage"]
+    unfinished = pool["status"] in ("ERROR", "PROVISIONING")
+    if struck or (told and not unfinished):
+        trouble(pool, "RUNNING_WITH_ERROR", "GCE_STOCKOUT", _stockout(told[0]))
+    elif not (short or is_exhausted(cloud, pool)) and (_sold_out(pool) or was_exhausted):
+        _recover(pool)
+
+
+def _recover(pool: Json) -> None:
+    if pool["status"] not in ("ERROR", "STOPPING"):
+        pool |= {"status": "RUNNING", "steps": []}
+        for key in ("conditions", "statusMessage"):
+            pool.pop(key, None)
+
+
+def exhausted(zone: str) -> str:
+    """Compute Engine's words."""
+    return (
+        f"The zone '{zone}' does not have enough resources available to fulfill the request. "
+        "Try a different zone, or try again later."
+    )
+
+
+def _stockout(zone: str) -> str:
+    return f"[GCE_STOCKOUT]: Instance creation failed: {exhausted(zone)}"
 
 
 def trouble(pool: Json, status: str, code: str, message: str) -> None:
@@ -267,10 +336,14 @@ def _sold_out(pool: Json) -> bool:
 
 
 def restock(cloud: FakeCloud, pool: Json) -> None:
-    """Give a pool the nodes that it waits for. A pool in ERROR stays so."""
-    if _sold_out(pool) and pool["status"] != "ERROR":
-        pool["status"] = "RUNNING"
-        del pool["conditions"], pool["statusMessage"]
+    """Give a pool the nodes that it waits for, unless they are still sold out.
+
+    A pool in ERROR stays so.
+    """
+    lasting = is_exhausted(cloud, pool)
+    if (lasting or _sold_out(pool)) and pool["status"] != "ERROR":
+        if not lasting:
+            _recover(pool)
         _resize(cloud, pool, {p: group["targetSize"] for p, group in groups(cloud, pool).items()})
 
 

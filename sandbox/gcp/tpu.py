@@ -3,15 +3,20 @@
 import copy
 import json
 import re
+from contextlib import suppress
 from datetime import UTC, datetime
 from urllib.parse import parse_qsl, unquote, urlsplit
 
+from accelfleet.catalog import tpu as catalog
+from accelfleet.catalog.machine import HardwareError
+from accelfleet.sandbox import stock
 from accelfleet.sandbox.calls import Api, Refusal
 from accelfleet.sandbox.gcp import wire as gcp_wire
 from accelfleet.sandbox.server import Reply, Request
 from accelfleet.sandbox.store import GONE, FakeCloud, Json, Store
 
 KIND = "queued-resource"
+QUEUED = ("CREATING", "ACCEPTED", "WAITING_FOR_RESOURCES")
 _PROJECT_NUMBER = "314159265358"
 _ROUTE = re.compile(
     r"/v2/(projects/[^/]+/locations/[^/]+)/(queuedResources|operations)(?:/([^/]+))?"
@@ -130,28 +135,51 @@ def _create(cloud: FakeCloud, parent: str, query: Json, raw: bytes) -> Json:
     moment = datetime.fromtimestamp(cloud.now, UTC).strftime("%Y-%m-%dT%H:%M:%S")
     item = {"name": id_, "path": name, "body": body, "created": f"{moment}.{cloud.serial():09}Z"}
     cloud.objects(KIND)[name] = item
-    _queue(cloud, item)
+    queue(cloud, item)
     response = {"@type": f"{_TYPE}cloud.tpu.v2.QueuedResource", "name": name}
     return _begin(cloud, parent, query, response, steps=1)
 
 
-def _queue(cloud: FakeCloud, item: Json) -> None:
+def slice_of(node: Json) -> catalog.Slice:
+    config = node.get("acceleratorConfig", {})
+    named = {generation.api_version: generation.name for generation in catalog.GENERATIONS}
+    shaped = f"{named.get(config.get('type'))}-{config.get('topology')}"
+    return catalog.lookup(node.get("acceleratorType") or shaped)
+
+
+def _shortage(cloud: FakeCloud, item: Json) -> stock.Shortage | None:
+    """A request gets all of its slices or none."""
+    if (body := item["body"]).get("reservationName"):
+        return None
+    names: list[str | None] = [item["path"].split("/")[3]]
+    for spec in body["tpu"]["nodeSpec"]:
+        with suppress(HardwareError):
+            names += stock.slice_names(slice_of(spec["node"]))
+    return stock.shortage(cloud, *names, stock.SPOT if "spot" in body else stock.ON_DEMAND)
+
+
+def queue(cloud: FakeCloud, item: Json) -> None:
+    """Plan a request's way through the queue. One that `waits` has a slow shortage."""
     steps = [state("WAITING_FOR_RESOURCES"), state("PROVISIONING"), state("ACTIVE")]
     policy = item["body"].get("queueingPolicy", {})
-    late = None
+    late, shortage = None, _shortage(cloud, item)
+    exhausted = state("FAILED", "SERVICE", (8, "There is no more capacity in the zone."))
+    item["waits"] = shortage is stock.Shortage.SLOW
     if cloud.strikes("stockout", item["name"]):
-        steps[1:] = [state("FAILED", "SERVICE", (8, "There is no more capacity in the zone."))]
+        steps[1:] = [exhausted]
+    elif shortage is stock.Shortage.TOLD:
+        steps[1:], late = [exhausted], _moment(cloud, policy, "After", "startTime")
     elif cloud.strikes("fail-create", item["name"]):
         steps[1:] = [state("FAILED", "SERVICE", (13, "An internal error has occurred."))]
-    elif cloud.strikes("stuck-provisioning", item["name"]):
+    elif not shortage and cloud.strikes("stuck-provisioning", item["name"]):
         del steps[2:]
-    elif cloud.strikes("long-queue", item["name"]):
+    elif shortage or cloud.strikes("long-queue", item["name"]):
         late = _moment(cloud, policy, "Until", "endTime")
         expired = state("FAILED", "SERVICE", (4, "The request expired before it got capacity."))
         steps[1:] = [expired] if late else []
     else:
         late = _moment(cloud, policy, "After", "startTime")
-    cloud.schedule(item, state("CREATING"), *steps)
+    cloud.schedule(item, {} if "state" in item else state("CREATING"), *steps)
     for step in item["steps"][1:]:
         step[0] = max(step[0], late or 0)
 

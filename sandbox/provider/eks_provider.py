@@ -24,14 +24,14 @@ _COMPUTED = ("nodeRepairConfig", "releaseVersion", "updateConfig", "version")
 """Left out, these stay as they are."""
 
 
-def _failure(what: str, item: Json) -> str | None:
-    if item["status"] != "CREATE_FAILED":
+def _failure(what: str, item: Json | None) -> str | None:
+    waiting = f"waiting for EKS {what} create"
+    if item is None:
+        return f"{waiting}: couldn't find resource"
+    if (status := item["status"]) not in ("CREATE_FAILED", "DELETING"):
         return None
     issues = "; ".join(f"{one['code']}: {one['message']}" for one in item["health"]["issues"])
-    return (
-        f"waiting for EKS {what} create: unexpected state 'CREATE_FAILED', wanted target 'ACTIVE'. "
-        f"last error: {issues}"
-    )
+    return f"{waiting}: unexpected state '{status}', wanted target 'ACTIVE'. last error: {issues}"
 
 
 def _minor(version: str) -> int:
@@ -128,7 +128,7 @@ class _NodeGroup(Backing):
 
     def create(self, cloud: FakeCloud, new: ProviderSide) -> None:
         item = objects.group_from(new)
-        cluster, name = item["clusterName"], objects.name_of(item)
+        cluster = item["clusterName"]
         if new.id in cloud.objects(NODE_GROUPS):
             raise in_use(
                 f"NodeGroup already exists with name {item['nodegroupName']} "
@@ -137,16 +137,14 @@ class _NodeGroup(Backing):
         objects.check_sizes(item["scalingConfig"])
         item.setdefault("version", objects.cluster(cloud, cluster, "")["version"])
         _check_version(cloud, item)
-        failed = {"status": "CREATE_FAILED", "obtained": 0}
-        if item["scalingConfig"]["desiredSize"] and name.struck(cloud, "stockout"):
-            item |= failed | objects.sold_out(item)
-        elif name.struck(cloud, "fail-create"):
-            item |= failed | objects.launch_failure(item, "An internal error has occurred.")
+        objects.launch(cloud, item)
         cloud.objects(NODE_GROUPS)[new.id] = item | {"createdAt": int(cloud.now)}
-        machines.renew(cloud, objects.scaling_group(item), len(objects.nodes(cloud, item)))
+
+    def creating(self, cloud: FakeCloud, new: ProviderSide) -> bool:
+        return cloud.objects(NODE_GROUPS).get(new.id, {}).get("status") == "CREATING"
 
     def stillborn(self, cloud: FakeCloud, new: ProviderSide) -> str | None:
-        return _failure(f"Node Group ({new.id})", cloud.objects(NODE_GROUPS)[new.id])
+        return _failure(f"Node Group ({new.id})", cloud.objects(NODE_GROUPS).get(new.id))
 
     def read(self, cloud: FakeCloud, resource: ProviderSide) -> Properties | None:
         if (live := objects.groups(cloud).get(resource.id)) is None:

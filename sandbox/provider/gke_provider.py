@@ -96,10 +96,11 @@ class _NodePool(Backing):
         _check_skew(cloud, new.id, pool["version"])
         if objects.name_of(pool).struck(cloud, "fail-create"):
             objects.trouble(pool, "ERROR", "UNKNOWN", "An internal error has occurred.")
-        objects.place(cloud, pool, pool["initialNodeCount"])
-        if pool["status"] == "RUNNING_WITH_ERROR":
-            # GKE queues a request for TPUs. Any other fails.
-            pool["status"] = "PROVISIONING" if objects.is_tpu(pool) else "ERROR"
+        objects.launch(cloud, pool)
+
+    def creating(self, cloud: FakeCloud, new: ProviderSide) -> bool:
+        pool = cloud.objects(KIND).get(new.id, {})
+        return pool.get("status") == "PROVISIONING" and bool(pool.get("steps"))
 
     def unsettled(self, cloud: FakeCloud, resource: ProviderSide) -> str | None:
         pool = cloud.objects(KIND).get(resource.id)

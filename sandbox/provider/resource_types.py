@@ -72,6 +72,10 @@ class Backing:
         """A state from an older sandbox, as the real provider would have written it."""
         return state
 
+    def creating(self, cloud: FakeCloud, new: ProviderSide) -> bool:
+        """Whether the cloud is still at a create that it will end, one way or the other."""
+        return False
+
     def unsettled(self, cloud: FakeCloud, resource: ProviderSide) -> str | None:
         """Why the provider would wait, after a create and before an update or a delete."""
         return None

@@ -64,6 +64,8 @@ BACKINGS = (
 )
 _PATIENCE = 20
 """How often a provider looks at a pool that is not at rest, before it times out."""
+_POLL = 0.1
+"""Seconds between its looks at a pool that is still being created."""
 _NO_NEW_VERSION = ("tags", "tagsAll", "defaultVersion", "updateDefaultVersion")
 """Any other change of a launch template makes a new version of it."""
 
@@ -215,6 +217,14 @@ class StandIn(provider_pb2_grpc.ResourceProviderServicer):
             time.sleep(min(10 * self.store.delay, SILENCE / _PATIENCE))
         return f"timeout while waiting for a resting state: {reason}"
 
+    def _await_create(self, backing: Backing, new: ProviderSide, context: Any) -> None:
+        """Wait until the cloud ends the create, the object is deleted, or the engine is gone."""
+        while True:
+            with self.store.open() as cloud:
+                if not (backing.creating(cloud, new) and context.is_active()):
+                    return
+            time.sleep(_POLL)
+
     def _placed(self, token: str, state: Properties) -> Properties:
         vpc = self.planes.vpcs.get(state.get("name", "")) if token == CLUSTER else None
         return put(state, "vpcConfig.vpcId", vpc) if vpc else state
@@ -235,7 +245,10 @@ class StandIn(provider_pb2_grpc.ResourceProviderServicer):
             new = self._resource(urn, outputs.pop("id"), self._placed(token, outputs), context)
             backing.create(cloud, new)
             hang = backing.name_input and cloud.strikes("hang-provider", new.id.rpartition("/")[2])
+            slow = backing.creating(cloud, new)
         time.sleep(SILENCE if hang else 0)
+        if slow:
+            self._await_create(backing, new, context)
         failure = self._timed_out(backing, new)
         with self._cloud(context) as cloud:
             failure = failure or backing.stillborn(cloud, new)

@@ -39,6 +39,9 @@ class _Call:
     def peer(self):
         return "engine"
 
+    def is_active(self):
+        return True
+
     def set_trailing_metadata(self, trailers):
         self.trailers = trailers
 
