@@ -15,6 +15,7 @@ from accelfleet.kinds.holding import Holding, Resource, Sort
 from accelfleet.kinds.hosting import Hosting
 from accelfleet.kinds.live import Found, Live
 from accelfleet.kinds.meters import Billing
+from accelfleet.kinds.stock import Stock
 from accelfleet.kinds.vm import Action, Failures, Vm
 
 if TYPE_CHECKING:
@@ -66,6 +67,8 @@ class Kind:
     """What the clouds have that carries a stack's marks, other than these ids."""
     elsewhere: Callable[[Clouds, Holding], Iterable[str]] = _nothing
     """For a pool that is sold out: where it was tried, and which other zones sell its machine."""
+    zones_selling: Callable[[Holding], list[str]] = lambda _: []
+    """Where the catalog says that a pool's or request's hardware is sold, of where it may go."""
     groups: Callable[[Clouds, Place], Mapping[str, Live]] = _not_offered
     """For `in_cluster` pools: each that a cluster has, whoever made it, by its name there."""
     dropped: Callable[[Resource], Iterable[str]] = _nothing
@@ -78,6 +81,12 @@ class Kind:
     """Seconds to wait for that."""
     cancel: Callable[[Clouds, Holding], None] = _not_offered
     """For a holding that was seen `waiting`: give up its place in the queue."""
+    stock: Callable[[Clouds, Holding], Stock] = _not_offered
+    """For a declared pool or request: the earliest word on its machines, even mid-create."""
+    give_back: Callable[[Clouds, Sequence[Holding]], None] = _not_offered
+    """Delete declared pools or requests that found no stock. It raises Busy until all are gone."""
+    release: Callable[[Clouds, Holding], None] = _not_offered
+    """Begin to take every node from a recorded pool or request that has expired."""
 
     listed: Sort | None = None
     """The sort by which it lists nodes: a pool, a request, or a whole cluster."""

@@ -1,7 +1,7 @@
 """The `Kind` of plain EKS clusters."""
 
 from accelfleet.kinds.aws import backups
-from accelfleet.kinds.eks import billing, holdings, live, needs, nodes
+from accelfleet.kinds.eks import billing, expiry, holdings, live, needs, nodes, stock
 from accelfleet.kinds.kind import Kind
 
 KIND = Kind(
@@ -13,11 +13,15 @@ KIND = Kind(
     billing=billing.BILLING,
     needs=needs.of,
     hosting=nodes.hosting,
-    elsewhere=live.elsewhere,
+    elsewhere=stock.elsewhere,
+    zones_selling=stock.zones_selling,
     read=live.read,
     reservation=lambda clouds, pool, id_: clouds.aws_reservation(pool.place, id_),
     describe=live.describe,
     backups=backups.of,
+    stock=stock.of,
+    give_back=stock.give_back,
+    release=expiry.release,
     listed=holdings.GROUP,
     nodes=nodes.listed,
     launch_times=nodes.launch_times,

@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from datetime import UTC, date, datetime, time
 from typing import TYPE_CHECKING
 
-from accelfleet.catalog import ec2_zones
 from accelfleet.catalog.kubernetes import eks_support
 from accelfleet.clouds.aws.stock import is_sold_out
 from accelfleet.config.data import Json, at
-from accelfleet.kinds.common import messages, other_zones
+from accelfleet.kinds.common import messages
 from accelfleet.kinds.eks import health
 from accelfleet.kinds.eks.holdings import ADDON, CLUSTER, GROUP
 from accelfleet.kinds.holding import Holding, Sort
@@ -123,10 +122,3 @@ def state_of(instance: Mapping[str, str]) -> str:
     if instance["LifecycleState"] != "InService":
         return instance["LifecycleState"]
     return RUNNING if instance["HealthStatus"].lower() == "healthy" else "Unhealthy"
-
-
-def elsewhere(clouds: Clouds, pool: Holding) -> Iterator[str]:
-    filters = [{"Name": "subnet-id", "Values": list(subnets(clouds, pool))}]
-    found = clouds.aws(pool.place).listed("ec2", "DescribeSubnets", "Subnets", Filters=filters)
-    selling = ec2_zones.zones_of(str(pool.hardware)).get(pool.place["region"], [])
-    yield other_zones(pool, {one["AvailabilityZoneId"] for one in found}, selling)

@@ -1,6 +1,6 @@
 """The `Kind` of GKE clusters."""
 
-from accelfleet.kinds.gke import billing, holdings, live, needs, nodes
+from accelfleet.kinds.gke import billing, expiry, holdings, live, needs, nodes, stock
 from accelfleet.kinds.kind import Kind
 
 KIND = Kind(
@@ -12,11 +12,15 @@ KIND = Kind(
     billing=billing.BILLING,
     needs=needs.of,
     hosting=nodes.hosting,
-    elsewhere=live.elsewhere,
+    elsewhere=stock.elsewhere,
+    zones_selling=stock.zones_selling,
     read=live.read,
     reservation=live.reservation,
     describe=live.describe,
     cancel=live.cancel,
+    stock=stock.of,
+    give_back=stock.give_back,
+    release=expiry.release,
     listed=holdings.NODE_POOL,
     nodes=nodes.listed,
     launch_times=nodes.launch_times,

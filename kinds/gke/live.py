@@ -10,13 +10,10 @@ from datetime import UTC, datetime
 from functools import partial
 from typing import TYPE_CHECKING
 
-from accelfleet.catalog import gce, gce_zones
-from accelfleet.catalog.machine import HardwareError
 from accelfleet.clouds.errors import CloudError, unless_off
 from accelfleet.clouds.gcp.addresses import Address, User
 from accelfleet.config.data import Json, at
-from accelfleet.config.gcp.settings import region_of
-from accelfleet.kinds.common import messages, other_zones
+from accelfleet.kinds.common import messages
 from accelfleet.kinds.gke.holdings import CLUSTER, NODE_POOL, REGISTRY, size_of
 from accelfleet.kinds.holding import Holding, Sort
 from accelfleet.kinds.live import NOTHING, RUNNING, UNREAD, Live
@@ -121,19 +118,16 @@ def _size(scalers: Scalers, zone: str, name: str) -> int:
     return at(scalers.get(zone), f"{name}.targetSize") or 0
 
 
+def zones_asked(pool: Holding) -> list[str]:
+    """The zones of a pool as it was recorded or declared."""
+    return list(pool.settings.get("nodeLocations") or pool.settings.get("zone", "").split())
+
+
 def reservation(clouds: Clouds, pool: Holding, written: str) -> Reservation:
     _, project, _, location, *_ = pool.place["id"].split("/")
-    zone, *_ = pool.settings.get("nodeLocations") or [location]
+    zone, *_ = zones_asked(pool) or [location]
     user: User = "tpu pool" if str(pool.hardware).startswith(("ct", "tpu")) else "pool"
     return clouds.gcp_reservation(pool.place, Address.of(written, project, zone), user)
-
-
-def elsewhere(clouds: Clouds, pool: Holding) -> Iterator[str]:
-    tried = pool.settings.get("nodeLocations") or []
-    with suppress(HardwareError):
-        if tried and (offer := gce_zones.of_machine(gce.lookup(str(pool.hardware)))):
-            near = (zone for zone in offer.zones if region_of(zone) == region_of(tried[0]))
-            yield other_zones(pool, tried, near)
 
 
 def cancel(clouds: Clouds, holding: Holding) -> None:

@@ -1,6 +1,6 @@
 """The `Kind` of SageMaker HyperPod clusters, on EKS and on Slurm."""
 
-from accelfleet.kinds.hyperpod import billing, holdings, live, needs, nodes
+from accelfleet.kinds.hyperpod import billing, expiry, holdings, live, needs, nodes, stock
 from accelfleet.kinds.kind import Kind
 
 KIND = Kind(
@@ -20,6 +20,11 @@ KIND = Kind(
     dropped=holdings.dropped,
     in_service=live.in_service,
     patience=live.patience,
+    elsewhere=stock.elsewhere,
+    zones_selling=stock.zones_selling,
+    stock=stock.of,
+    give_back=stock.give_back,
+    release=expiry.release,
     listed=holdings.CLUSTER,
     nodes=nodes.listed,
     mend=nodes.mend,

@@ -1,7 +1,7 @@
 """The `Kind` of TPU queued resources."""
 
 from accelfleet.kinds.kind import Kind
-from accelfleet.kinds.tpu import billing, holdings, live, needs, nodes
+from accelfleet.kinds.tpu import billing, expiry, holdings, live, needs, nodes, stock
 
 KIND = Kind(
     sorts=holdings.SORTS,
@@ -16,6 +16,11 @@ KIND = Kind(
     find=live.find,
     in_service=live.in_service,
     patience=live.patience,
+    elsewhere=stock.elsewhere,
+    zones_selling=stock.zones_selling,
+    stock=stock.of,
+    give_back=stock.give_back,
+    release=expiry.release,
     listed=holdings.REQUEST,
     nodes=nodes.listed,
 )

@@ -1,0 +1,5 @@
+"""To be written."""
+
+
+def release(clouds, holding):
+    raise NotImplementedError

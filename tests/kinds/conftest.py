@@ -1,0 +1,1 @@
+from support.world_fixtures import world  # noqa: F401
