@@ -86,7 +86,9 @@ class Kind:
     give_back: Callable[[Clouds, Sequence[Holding]], None] = _not_offered
     """Delete declared pools or requests that found no stock. It raises Busy until all are gone."""
     release: Callable[[Clouds, Holding], None] = _not_offered
-    """Begin to take every node from a recorded pool or request that has expired."""
+    """Begin to take every node from a recorded pool that has expired, so that none comes back."""
+    unreleased: Callable[[Clouds, Holding], bool] = _not_offered
+    """Whether `release` has yet to work. It only reads."""
 
     listed: Sort | None = None
     """The sort by which it lists nodes: a pool, a request, or a whole cluster."""

@@ -22,6 +22,7 @@ KIND = Kind(
     stock=stock.of,
     give_back=stock.give_back,
     release=expiry.release,
+    unreleased=expiry.unreleased,
     listed=holdings.GROUP,
     nodes=nodes.listed,
     launch_times=nodes.launch_times,

@@ -21,6 +21,7 @@ KIND = Kind(
     stock=stock.of,
     give_back=stock.give_back,
     release=expiry.release,
+    unreleased=expiry.unreleased,
     listed=holdings.NODE_POOL,
     nodes=nodes.listed,
     launch_times=nodes.launch_times,

@@ -25,6 +25,7 @@ KIND = Kind(
     stock=stock.of,
     give_back=stock.give_back,
     release=expiry.release,
+    unreleased=expiry.unreleased,
     listed=holdings.CLUSTER,
     nodes=nodes.listed,
     mend=nodes.mend,

@@ -1,7 +1,7 @@
 """The `Kind` of TPU queued resources."""
 
 from accelfleet.kinds.kind import Kind
-from accelfleet.kinds.tpu import billing, expiry, holdings, live, needs, nodes, stock
+from accelfleet.kinds.tpu import billing, holdings, live, needs, nodes, stock
 
 KIND = Kind(
     sorts=holdings.SORTS,
@@ -20,7 +20,6 @@ KIND = Kind(
     zones_selling=stock.zones_selling,
     stock=stock.of,
     give_back=stock.give_back,
-    release=expiry.release,
     listed=holdings.REQUEST,
     nodes=nodes.listed,
 )

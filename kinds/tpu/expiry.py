@@ -1,5 +1,0 @@
-"""To be written."""
-
-
-def release(clouds, holding):
-    raise NotImplementedError
