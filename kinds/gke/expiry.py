@@ -6,7 +6,6 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from accelfleet.clouds.errors import Busy, CloudError
-from accelfleet.clouds.gcp.client import GoogleError
 from accelfleet.clouds.waiting import patiently
 from accelfleet.config.data import Json, at
 from accelfleet.kinds.gke import live
@@ -78,8 +77,9 @@ def _change(
     gcp, path = clouds.gcp(pool.place), f"v1/{pool.place['id']}"
     try:
         started = gcp.call(method, "container", path + verb, body)
-    except GoogleError as error:
-        if "CLUSTER_ALREADY_HAS_OPERATION" in error.reasons or "incompatible op" in error.cause:
+    except CloudError as error:
+        reasons = getattr(error, "reasons", ())
+        if "CLUSTER_ALREADY_HAS_OPERATION" in reasons or "incompatible op" in error.cause:
             raise Busy(error.cause) from None
         raise
 
