@@ -4,10 +4,9 @@ import hashlib
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
+from accelfleet.sandbox import stock
 from accelfleet.sandbox.calls import Refusal
 from accelfleet.sandbox.store import FakeCloud
-
-CLOSED = "closed-region"
 
 
 @dataclass(frozen=True)
@@ -22,11 +21,13 @@ class Lot:
     chance: float
 
 
-def lot(cloud: FakeCloud, way: str, machine: str, zone: str, *aliases: str) -> Lot:
-    """`aliases` are the zone's other names."""
+def lot(cloud: FakeCloud, way: str, machine: str, zone: str, *others: str | None) -> Lot:
+    """`others` are more names by which it may have been sold out."""
     dice = hashlib.sha256(f"{way} {machine} {zone}".encode()).digest()
+    mode = stock.SPOT if way.lower() == stock.SPOT else None
+    sold_out = stock.shortage(cloud, machine, zone, mode, *others)
     return Lot(
-        free=(16, 32, 64)[dice[0] % 3],
+        free=0 if sold_out else (16, 32, 64)[dice[0] % 3],
         wait=timedelta(days=dice[1] % 6),
         rate=0.6 + dice[2] % 20 / 100,
         chance=(0.5, 0.7, 0.9)[dice[3] % 3],
@@ -47,7 +48,7 @@ class Refusals:
 
     def met(self, cloud: FakeCloud, region: str) -> Refusal | None:
         """The one that this call meets. A closed region stays so until it is cleared."""
-        if [CLOSED, region] in cloud.data.get("faults", []):
+        if ["closed-region", region] in cloud.data.get("faults", []):
             return self.closed
         if cloud.strikes("throttle", region):
             return self.throttled

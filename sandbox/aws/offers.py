@@ -83,7 +83,7 @@ def scores(store: Store, region: str, form: dict[str, str]) -> Json:
     for name in machines:
         for home in regions:
             for zone in ec2_zones.zones_of(name).get(home, []):
-                lot = market.lot(cloud, "spot", name, zone, _zone_name(home, zone))
+                lot = market.lot(cloud, "spot", name, zone)
                 score = round(lot.chance * (10 if len(machines) >= 3 else 3.4))
                 key = home, zone * by_zone
                 best[key] = max(best.get(key, 1), score if count <= lot.free else 1)
@@ -150,7 +150,7 @@ def _for_sale(
     hourly = price.dollars if price else _AN_ACCELERATOR * held
     for zone in ec2_zones.zones_of(machine.name).get(item.region, []):
         name = _zone_name(item.region, zone)
-        lot = market.lot(cloud, item.product, item.name, zone, name)
+        lot = market.lot(cloud, item.product, item.name, zone)
         starts = first + lot.wait
         ends = starts + timedelta(hours=hours)
         if count <= lot.free and starts <= now + _HORIZON and ends <= (before or ends):

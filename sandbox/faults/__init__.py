@@ -20,6 +20,7 @@ FAULTS = {
     "rollback-update": "The next update is accepted, and then rolled back.",
     "stockout": "The next cluster or pool to grow, or TPU request, finds no capacity.",
     **stock.FAULTS,
+    "closed-region": "A region refuses the searches of `find`, until `clear`.",
     "over-quota": "The next create or resize of a cluster, or TPU request, is refused.",
     "throttle": "The next three calls about it are throttled.",
     "server-error": "The next two calls about it meet a server error.",

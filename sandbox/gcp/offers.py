@@ -6,11 +6,12 @@ The forms are those of its discovery document, and the limits those of its guide
 import json
 import re
 import uuid
+from contextlib import suppress
 from datetime import datetime, timedelta
 
-from accelfleet.catalog import gce, gce_zones
+from accelfleet.catalog import gce, gce_zones, tpu
 from accelfleet.catalog.machine import HardwareError
-from accelfleet.sandbox import market
+from accelfleet.sandbox import market, stock
 from accelfleet.sandbox.calls import Refusal
 from accelfleet.sandbox.gcp import wire as gcp_wire
 from accelfleet.sandbox.server import Reply, Request
@@ -69,11 +70,15 @@ def _zones(region: str, sold: gce_zones.Availability | None) -> list[str]:
 def _calendar(cloud: FakeCloud, region: str, body: Json) -> Json:
     _require(len(body["futureResourcesSpecs"]) == 1, "only one specification is allowed.")
     [(key, spec)] = body["futureResourcesSpecs"].items()
+    names: list[str | None] = []
     if chips := spec["targetResources"].get("aggregateResources"):
         _require(chips["vmFamily"] in _TPUS, "this VM family is not supported.")
         name, count = _TPUS[chips["vmFamily"]], int(chips["acceleratorCount"])
         _require(count in _CHIPS, f"acceleratorCount must be one of {_CHIPS}.")
         sold, size, lead, horizon = gce_zones.offer(name), count / _CHIPS_FOR_A_MACHINE, 6, 120
+        with suppress(HardwareError):
+            cores = count * tpu.NAMES[name].cores_per_chip
+            names = stock.slice_names(tpu.lookup(f"{name}-{cores}"))
     else:
         sku = spec["targetResources"]["specificSkuResources"]
         name, size, lead, horizon = sku["machineType"], int(sku["instanceCount"]), 87, 60
@@ -93,7 +98,7 @@ def _calendar(cloud: FakeCloud, region: str, body: Json) -> Json:
     first += timedelta(seconds=-first.timestamp() % 3600)
     starts, others = {}, {}
     for zone in _zones(region, sold):
-        lot = market.lot(cloud, "calendar", name, zone)
+        lot = market.lot(cloud, "calendar", name, zone, *names)
         if size <= lot.free and first + lot.wait <= last:
             starts[zone] = first + lot.wait
         others[f"zones/{zone}"] = {"status": "RECOMMENDED" if zone in starts else "NO_CAPACITY"}
