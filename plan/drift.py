@@ -45,7 +45,7 @@ def _has_moved(pool: Holding, seen: Live) -> bool:
     if seen.status not in _AT_REST or seen.target is None or pool.nodes is None:
         return seen.status == GONE
     if pool.fixed_size is None:  # An autoscaler owns every size up to its maximum.
-        return seen.target > pool.nodes[1]
+        return seen.target > pool.nodes[1] or not seen.bounds[1]  # An expiry leaves it no room.
     return seen.target != pool.fixed_size
 
 

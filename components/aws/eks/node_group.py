@@ -26,6 +26,10 @@ from accelfleet.kinds.aws.account_facts import Placement
 from accelfleet.kinds.eks.holdings import MACHINE_TAG, RESERVATION_TAG, remade_at
 
 _CAPACITY_TYPES = {"spot": "SPOT", "capacity_block": "CAPACITY_BLOCK"}
+_TIME = "%Y-%m-%dT%H:%M:%SZ"
+_SOON = timedelta(minutes=2)
+"""The earliest for a scheduled action whose own time has passed."""
+_ON_THE_WAY = timedelta(seconds=5)
 
 
 class NodeGroup(pulumi.ComponentResource):
@@ -118,8 +122,11 @@ class NodeGroup(pulumi.ComponentResource):
         )
         if len(place.zones) > 1:
             suspend_rebalancing(self.autoscaling_group, access_of(control_plane.aws), self)
-        if place.waiting and spec.nodes.first and place.reservation and place.reservation.starts:
-            self._start_at(child, place.reservation.starts, spec.nodes)
+        start = place.reservation.starts if place.waiting and place.reservation else None
+        if start and spec.nodes.first and not (spec.expires and spec.expires <= start):
+            self._start_at(child, start, spec.nodes)
+        if spec.expires and spec.nodes.max:  # Once it has expired, a pool has a maximum of 0.
+            self._end_at(child, spec.expires, place.waiting)
         for_new_nodes = [
             autoscaling.Tag(
                 f"{child}.{key.replace(':', '%3A')}",
@@ -144,7 +151,7 @@ class NodeGroup(pulumi.ComponentResource):
 
         def when(_: str) -> str:
             # AWS refuses a time that has passed, as it may have while the cluster was made.
-            return f"{max(start, datetime.now(UTC) + timedelta(minutes=2)):%Y-%m-%dT%H:%M:%SZ}"
+            return f"{max(start, datetime.now(UTC) + _SOON):{_TIME}}"
 
         autoscaling.Schedule(
             f"{child}.start",
@@ -154,6 +161,30 @@ class NodeGroup(pulumi.ComponentResource):
             min_size=nodes.min,
             max_size=nodes.max,
             desired_capacity=nodes.first,
+            opts=pulumi.ResourceOptions(parent=self, delete_before_replace=True),
+        )
+
+    def _end_at(self, child: str, end: datetime, waiting: bool) -> None:
+        """Have Auto Scaling empty the pool when it expires, whether or not anything of ours runs.
+
+        The maximum goes too, so that Cluster Autoscaler cannot fill it again. Only EKS refuses 0.
+        """
+
+        def when(_: str) -> str:
+            # The time may pass while the cluster is made. It then comes after a start that is late.
+            now = datetime.now(UTC)
+            latest_start = now + _SOON + timedelta(minutes=1)
+            in_time = end > (latest_start if waiting else now + _ON_THE_WAY)
+            return f"{end if in_time else latest_start:{_TIME}}"
+
+        autoscaling.Schedule(
+            f"{child}.end",
+            autoscaling_group_name=self.autoscaling_group,
+            scheduled_action_name="accelfleet-end",
+            start_time=self.autoscaling_group.apply(when),
+            min_size=0,
+            max_size=0,
+            desired_capacity=0,
             opts=pulumi.ResourceOptions(parent=self, delete_before_replace=True),
         )
 
