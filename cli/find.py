@@ -68,7 +68,7 @@ def find(
     elif found.offers:
         print("\n".join(map(printable, _page(found.offers, every))))
     elif not found.failed:
-        print("Nothing is on offer" + " in the searches that were made" * bool(found.unread) + ".")
+        print(f"No offer was found{', but not all could be searched' * bool(found.unread)}.")
     for warning in _warnings(found.unread):
         warn(warning)
     if found.failed:

@@ -99,11 +99,14 @@ class AwsAccess:
         with translated():
             return _reply(self.client(service), operation, parameters)
 
-    def once(self, service: str, operation: str, **parameters: Any) -> Json:
-        """The same with no retries and little patience, for a region that one can do without."""
+    def once(self, region: str, service: str, operation: str, **parameters: Any) -> Json:
+        """The same in a region that one can do without, with no retries and little patience.
+
+        All regions share this one's session, so the credentials are found once.
+        """
         with translated():
             with SESSIONS:
-                client = _hasty_client(self, service, environment("AWS_"))
+                client = _hasty_client(self, region, service, environment("AWS_"))
             return _reply(client, operation, parameters)
 
     def listed(self, service: str, operation: str, key: str, **parameters: Any) -> list[Any]:
@@ -140,12 +143,12 @@ def _aws_client(access: AwsAccess, service: str, variables: Environment) -> Any:
 
 
 @cache
-def _hasty_client(access: AwsAccess, service: str, variables: Environment) -> Any:
+def _hasty_client(access: AwsAccess, region: str, service: str, variables: Environment) -> Any:
     from botocore.config import Config
 
     retries: Any = {"mode": "standard", "total_max_attempts": 1}
     config = Config(retries=retries, connect_timeout=5, read_timeout=20)
-    return _aws_session(access, variables).client(service, config=config)
+    return _aws_session(access, variables).client(service, region, config=config)
 
 
 def _reply(client: Any, operation: str, parameters: Json) -> Json:

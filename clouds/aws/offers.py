@@ -1,7 +1,7 @@
 """Search AWS for Capacity Blocks and training plans, and ask how it rates spot."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from datetime import datetime, timedelta
 from functools import partial
 from typing import Any
@@ -21,21 +21,23 @@ _NOT_OPTED_IN = ("AuthFailure", "OptInRequired", "UnrecognizedClientException")
 _PLAN_SIZES = (1, 2, 4, 8, 16, 32, 64)
 """Those that SageMaker's guide lists. Its API describes any count up to 256."""
 _A_PAGE = 1000
+_Call = Callable[..., Json]
+"""One call to the region that is being searched."""
 
 
 class AwsSeller:
     """It acts as the environment's identity. `home` is any region of the search."""
 
     def __init__(self, home: str) -> None:
-        self._home = home
+        self._access = AwsAccess(home)
 
     def sign_in(self) -> None:
-        AwsAccess(self._home).sign_in()
+        self._access.sign_in()
 
     def quotes(self, inquiry: Inquiry) -> list[Quote]:
         search = {"capacity-block": _blocks, "training-plan": _plans, "spot": _spot}[inquiry.how]
         try:
-            return list(search(inquiry))
+            return list(search(partial(self._access.once, inquiry.region), inquiry))
         except CloudError as error:
             if "is not supported for Capacity Blocks" in error.cause:
                 return []
@@ -53,19 +55,19 @@ def _tries(error: BaseException) -> int:
     return TRIES if isinstance(error, CloudError) and error.code in _PASSING else 1
 
 
-def _listed(region: str, service: str, operation: str, key: str, **asked: Any) -> Iterator[Json]:
+def _listed(call: _Call, service: str, operation: str, key: str, **asked: Any) -> Iterator[Json]:
     """The items of every page. A page that is throttled is asked for again, and not the rest."""
     while True:
-        page = backing_off(partial(AwsAccess(region).once, service, operation, **asked), _tries)
+        page = backing_off(partial(call, service, operation, **asked), _tries)
         yield from page.get(key, [])
         if page.get("NextToken") in (None, "", asked.get("NextToken")):
             return
         asked["NextToken"] = page["NextToken"]
 
 
-def _blocks(inquiry: Inquiry) -> Iterator[Quote]:
+def _blocks(call: _Call, inquiry: Inquiry) -> Iterator[Quote]:
     for one in _listed(
-        inquiry.region,
+        call,
         "ec2",
         "DescribeCapacityBlockOfferings",
         "CapacityBlockOfferings",
@@ -87,10 +89,10 @@ def _blocks(inquiry: Inquiry) -> Iterator[Quote]:
         )
 
 
-def _plans(inquiry: Inquiry) -> Iterator[Quote]:
+def _plans(call: _Call, inquiry: Inquiry) -> Iterator[Quote]:
     def search(size: int) -> list[Json]:
         offerings = _listed(
-            inquiry.region,
+            call,
             "sagemaker",
             "SearchTrainingPlanOfferings",
             "TrainingPlanOfferings",
@@ -123,10 +125,10 @@ def _plans(inquiry: Inquiry) -> Iterator[Quote]:
         )
 
 
-def _spot(inquiry: Inquiry) -> Iterator[Quote]:
+def _spot(call: _Call, inquiry: Inquiry) -> Iterator[Quote]:
     ends = inquiry.earliest + timedelta(days=inquiry.days)
     for one in _listed(
-        inquiry.region,
+        call,
         "ec2",
         "GetSpotPlacementScores",
         "SpotPlacementScores",

@@ -9,6 +9,7 @@ to the Local Zones in `local-zones`, which sell nothing that the sandbox knows o
 import gzip
 import json
 import re
+import threading
 from collections.abc import Callable
 from functools import cache
 from importlib.metadata import distribution
@@ -34,6 +35,7 @@ _HYPERPOD_QUOTAS = (
     "Total number of instances allowed across SageMaker HyperPod clusters",
     "Total number of Spot instances allowed across SageMaker HyperPod clusters",
 )
+_LOADING = threading.Lock()
 _JSON_APIS = {"fsx": fsx.answer, "logs": logs.answer}
 _NETWORK = {
     "aws:ec2/eip:Eip": ("addresses", "AllocationId"),
@@ -92,6 +94,8 @@ def handle(store: Store, request: Request) -> Reply:
 
 
 def _query(store: Store, region: str, service: str, form: dict[str, str]) -> Reply:
+    with _LOADING:  # Calls that come together would each spend a third of a second on this.
+        model(service)
     action = form.get("Action", "")
     filters = {
         form[key]: members(form, key.removesuffix("Name") + "Value")

@@ -149,6 +149,18 @@ def test_a_region_that_refuses_spoils_only_its_own_rows(wire):
     assert not h100(regions=["us-east4"]).unread
 
 
+def test_a_service_that_hangs_up_is_tried_twice_and_no_more(wire):
+    def hang_up(call, on):
+        if operation(call) == "SearchTrainingPlanOfferings":
+            raise ConnectionResetError
+        return on(call)
+
+    wire.instead = hang_up
+    found = h100(regions=[AWS])
+    assert found.offers and [one.how for one in found.unread] == ["training-plan"]
+    assert len(wire.pauses) == 1
+
+
 @pytest.mark.parametrize(
     ("variables", "lost", "advice"),
     [
