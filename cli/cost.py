@@ -16,25 +16,31 @@ if TYPE_CHECKING:
 _MARK = "~"
 
 
-def print_cost(fleet: Path, live: bool, sandbox: bool, as_json: bool) -> None:
+def print_cost(fleet: Path, live: bool, stack: str | None, sandbox: bool, as_json: bool) -> None:
     from accelfleet.catalog.estimates import price_of
+    from accelfleet.cli.standing import as_it_stands
     from accelfleet.config.file.loader import load
     from accelfleet.plan import cost as costs
     from accelfleet.plan.guard import budget, pricing
+    from accelfleet.plan.guard.counting import Counting
 
     loaded = load(fleet, scripts=False)
-    spec, cap = loaded.fleet, loaded.fleet.budget.an_hour if loaded.fleet.budget else None
+    spec = as_it_stands(fleet, loaded.fleet, stack, sandbox)
+    cap = spec.budget.an_hour if spec.budget else None
     lookup, warnings = _live(spec, sandbox) if live else (price_of, [])
     found = costs.estimate(spec, lookup)
     billed = costs.parsed(found.basis)
     first_up = budget.towards(spec, budget.Before([]), billed)
     warnings += [*costs.staleness(billed, lookup), *pricing.doubts(billed)]
     warnings += map(str, loaded.merge_warnings)
+    if cap and (how := budget.counted_how(Counting.of(spec))):
+        warnings.append(f"The room in the budget is not that which the total leaves.{how}")
     if cap and found.unpriced and not first_up.needs_price:
         warnings.append(
             f"The budget does not count {costs.listed(found.unpriced)}: no price is known."
         )
-    room = round(cap - found.hourly.max, 6) if cap and not first_up.needs_price else None
+    most = found.hourly.max if first_up.counted is None else first_up.counted
+    room = round(cap - most, 6) if cap and not first_up.needs_price else None
     if as_json:
         more = {"budget": cap, "room": room, "warnings": warnings}
         print_json(found.model_dump(mode="json", exclude={"basis"}) | more)
@@ -43,8 +49,9 @@ def print_cost(fleet: Path, live: bool, sandbox: bool, as_json: bool) -> None:
     for warning in warnings:
         warn(warning)
     budget.require_prices(first_up, loaded)
-    if why := budget.too_large(max(found.hourly.max, first_up.after.max), spec.budget):
-        raise Failure(why, Status.OVER_BUDGET)
+    most = max(most, first_up.after.max) if first_up.counted is None else most
+    if why := budget.too_large(most, spec.budget):
+        raise Failure(why + budget.counted_how(Counting.of(spec)), Status.OVER_BUDGET)
 
 
 def _live(fleet: "FleetSpec", sandbox: bool) -> "tuple[Prices, list[str]]":

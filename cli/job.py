@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from accelfleet.cli.console import Failure, Status, err, print_json
-from accelfleet.cli.options import Fleet
+from accelfleet.cli.options import Fleet, Sandbox, Stack
 
 
 def _option(flag: str, value: str, text: str, **limits: Any) -> Any:
@@ -84,12 +84,15 @@ def job(
         bool, typer.Option("--no-host-network", help="Keep multislice pods off the host's network.")
     ] = False,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON, not YAML.")] = False,
+    stack: Stack = None,
+    sandbox: Sandbox = False,
 ) -> None:
     """Print a job for a pool, ready for kubectl or sbatch.
 
     It has the pool's node selectors and the team's queue. On several nodes, it also sets the
     variables with which PyTorch and JAX processes find each other. It submits nothing.
     """
+    from accelfleet.cli.standing import as_it_stands
     from accelfleet.config.file.loader import load
     from accelfleet.jobs.job import plan
     from accelfleet.jobs.manifest import as_yaml, manifests
@@ -116,7 +119,9 @@ def job(
         host_network=not pod_network,
     )
     try:
-        planned = plan(load(fleet, scripts=False).fleet, wish)
+        planned = plan(
+            as_it_stands(fleet, load(fleet, scripts=False).fleet, stack, sandbox, pool), wish
+        )
     except JobError as error:
         raise Failure(str(error), Status.BAD_INPUT) from None
     for note in notes(planned):

@@ -103,9 +103,11 @@ def cost(
         bool, typer.Option("--live", help="Get today's prices from the clouds.")
     ] = False,
     sandbox: Annotated[
-        bool, typer.Option("--sandbox", help="With --live, ask a simulated cloud.")
+        bool,
+        typer.Option("--sandbox", help="Use a simulated cloud, for --live and for `fallbacks`."),
     ] = False,
     as_json: Json = False,
+    stack: Stack = None,
 ) -> None:
     """Show what a fleet costs, by pool and by team.
 
@@ -113,7 +115,7 @@ def cost(
     """
     from accelfleet.cli.cost import print_cost
 
-    print_cost(fleet, live, sandbox, as_json)
+    print_cost(fleet, live, stack, sandbox, as_json)
 
 
 @app.command()

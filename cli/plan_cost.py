@@ -17,7 +17,14 @@ def lines(plan: Plan) -> list[str]:
         line += " (no change in what is priced)" if cost.unpriced else " (no change)"
     said = [line]
     if cost.peak.max - max(cost.before.max, cost.after.max) >= 0.005:
-        said.append(f"While the old and the new are both held: {dollars(cost.peak)} an hour")
+        when = (
+            "At most, with the dearest choices"
+            if plan.choices
+            else "While the old and the new are both held"
+        )
+        said.append(f"{when}: {dollars(cost.peak)} an hour")
+    if cost.budget and cost.counted is not None and abs(cost.counted - cost.after.max) >= 0.005:
+        said.append(f"The budget counts {money(cost.counted)} an hour")
     if cost.retained:
         said.append(f"Of the new cost, {money(cost.retained)} an hour is for what is retained")
     if cost.estimated:

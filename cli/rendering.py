@@ -12,15 +12,17 @@ from rich.text import Text
 from accelfleet.cli import plan_cost
 from accelfleet.cli.comment import MOST_BYTES, Section, code, escaped, joined, size, with_code
 from accelfleet.cli.console import Failure, Status, moved, out, print_json, warn
+from accelfleet.cli.cost import dollars
 from accelfleet.cli.nodes import runs
 from accelfleet.config.file.errors import printable
 from accelfleet.config.outputs import Bounds
-from accelfleet.plan.plan import Capacity, Change, Plan
+from accelfleet.plan.plan import Capacity, Change, Choice, Plan
 from accelfleet.plan.steps import short_type
 
 Form = Literal["text", "json", "markdown"]
 
 _CAPACITY = ("Capacity", "Accelerators", "Nodes", "Hardware", "Bought as")
+_CHOICES = ("Falls back", "Choice", "Asks for", "An hour", "Also")
 _QUOTAS = ("Team", "Pool", "Guaranteed slots")
 _REMOVALS = ("Pool", "Node given up", "Chosen because", "Runs")
 _CHOSEN = {
@@ -88,6 +90,9 @@ def print_plan(plan: Plan, resources: bool = True) -> None:
     if plan.capacity:
         out.print(table(_CAPACITY, map(_capacity_row, plan.capacity)))
         out.print()
+    if plan.choices:
+        out.print(table(_CHOICES, map(_choice_row, plan.choices)))
+        out.print()
     if plan.cost:
         for line in plan_cost.lines(plan):
             out.print(printable(line), style="bold" if "→" in line else None)
@@ -149,6 +154,8 @@ def markdown(plan: Plan) -> str:
     if plan.capacity:
         changed_first = sorted(plan.capacity, key=lambda entry: not entry.changed)
         parts.append(_markdown_table(_CAPACITY, map(_capacity_row, changed_first)))
+    if plan.choices:
+        parts.append(_markdown_table(_CHOICES, map(_choice_row, plan.choices)))
     parts.append(_paragraphs(plan_cost.lines(plan)))
     if plan.cost and plan.cost.over_budget:
         parts.append(f"> [!CAUTION]\n> **Over budget.** {escaped(plan.cost.over_budget)}")
@@ -191,6 +198,11 @@ def _capacity_row(entry: Capacity) -> tuple[str, ...]:
         moved(entry.hardware_before, entry.hardware_after),
         moved(entry.mode_before, entry.mode_after),
     )
+
+
+def _choice_row(one: Choice) -> tuple[str, ...]:
+    number = f"{one.choice}{' (now)' * one.chosen}"
+    return one.name, number, one.keys, dollars(one.hourly, one.estimate), "; ".join(one.changes)
 
 
 def _removal_rows(plan: Plan) -> list[tuple[str, ...]]:

@@ -9,7 +9,7 @@ import typer
 
 from accelfleet.catalog.machine import HardwareError, nearest
 from accelfleet.cli.console import Failure, Status, columns, out, print_json
-from accelfleet.cli.options import Json
+from accelfleet.cli.options import Json, Sandbox, Stack
 
 if TYPE_CHECKING:
     from rich.table import Table
@@ -49,6 +49,8 @@ def slots(
         typer.Option(metavar="SIZE", help="Memory to keep free for your DaemonSets, such as 2Gi."),
     ] = None,
     as_json: Json = False,
+    stack: Stack = None,
+    sandbox: Sandbox = False,
 ) -> None:
     """Show the pod sizes that fit a machine, an accelerator or a pool.
 
@@ -65,7 +67,7 @@ def slots(
                 "A pool's settings come from the fleet file. Leave out every option but --json.",
                 Status.BAD_INPUT,
             )
-        _of_fleet(Path(name), pool, as_json)
+        _of_fleet(Path(name), pool, as_json, stack, sandbox)
         return
     if "/" in name:
         raise Failure(
@@ -88,10 +90,13 @@ def slots(
         _show(platform, policy.reserving(node), policy.cut(node))
 
 
-def _of_fleet(file: Path, wanted: str | None, as_json: bool) -> None:
+def _of_fleet(
+    file: Path, wanted: str | None, as_json: bool, stack: str | None, sandbox: bool
+) -> None:
+    from accelfleet.cli.standing import as_it_stands
     from accelfleet.config.file.loader import load
 
-    clusters = load(file, scripts=False).fleet.pools()
+    clusters = as_it_stands(file, load(file, scripts=False).fleet, stack, sandbox, wanted).pools()
     pools = {f"{name}/{key}": pool for name, own in clusters.items() for key, pool in own.items()}
     cut = {name: pool.slots for name, pool in pools.items() if pool.slots}
     if wanted and wanted not in cut:

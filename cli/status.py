@@ -13,10 +13,11 @@ from accelfleet.cli.console import Failure, Status, out, print_json, warn
 from accelfleet.cli.nodes import runs
 from accelfleet.cli.rendering import table
 from accelfleet.cli.stack import opened
+from accelfleet.clouds.reservation import when
 from accelfleet.config.file.errors import printable
 from accelfleet.jobs.queues.why_pools import count
 from accelfleet.kinds.strays import Stray
-from accelfleet.plan.status.models import PoolQuota, PoolStatus, Survey, Versioned
+from accelfleet.plan.status.models import Obtained, PoolQuota, PoolStatus, Survey, Versioned
 
 _WIDTH = 24
 # Fills differ as well as colours, so that a bar can be read in a log.
@@ -80,7 +81,12 @@ def _print(found: Survey) -> None:
             for name, one in found.pools.items()
         ],
         ("TPU request", "State", "Holds", "Cause"): [
-            (name, one.state, count(one.chips, f"{one.hardware or 'TPU'} chip"), one.message or "")
+            (
+                name,
+                one.state,
+                count(one.chips, f"{one.hardware or 'TPU'} chip"),
+                ", ".join([*_terms(one), *filter(None, [one.message])]),
+            )
             for name, one in found.tpu_requests.items()
         ],
         attention.RESERVATIONS: attention.reservation_rows(found),
@@ -124,6 +130,11 @@ def _version(one: Versioned) -> str:
     return f"{one.version}{until}" if one.version else ""
 
 
+def _terms(one: Obtained) -> list[str]:
+    said = [f"choice {one.choice}"] * (one.choice is not None)
+    return [*said, f"until {when(one.expires)}"] if one.expires else said
+
+
 def _remarks(pool: PoolStatus) -> str:
     remarks = [f"{nodes} {status}" for status, nodes in pool.unhealthy.items()]
     remarks += [f"{len(pool.cordoned)} cordoned"] * bool(pool.cordoned)
@@ -131,7 +142,7 @@ def _remarks(pool: PoolStatus) -> str:
         left = f"draining, and still runs {runs(pool.jobs)}" if pool.jobs else "drained and empty"
         remarks.append("draining, and its jobs could not be read" if pool.empty is None else left)
     remarks += ["not in the fleet"] * (not pool.managed)
-    return ", ".join(filter(None, [*remarks, pool.message]))
+    return ", ".join(filter(None, [*_terms(pool), *remarks, pool.message]))
 
 
 def _quota_table(quotas: dict[str, PoolQuota]) -> Table:

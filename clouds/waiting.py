@@ -13,6 +13,11 @@ Report = Callable[[str], object]
 HOUR = 3600
 
 
+def pause(waited: float) -> float:
+    """Seconds until the next look. Short steps are noticed soon, and long ones cost few calls."""
+    return min(max(waited / 8, 0.25), 20)
+
+
 def patiently(attempt: Callable[[], T], seconds: float, report: Report = lambda _: None) -> T:
     """Call `attempt` until it stops raising Busy. Each new reason for waiting is reported."""
     start = since = time.monotonic()
@@ -34,8 +39,7 @@ def patiently(attempt: Callable[[], T], seconds: float, report: Report = lambda 
         return tenacity.Retrying(
             retry=tenacity.retry_if_exception_type(Busy),
             stop=out_of_time,
-            # Short steps are noticed soon, and long ones cost three calls a minute.
-            wait=lambda _: min(max((time.monotonic() - start) / 8, 0.25), 20),
+            wait=lambda _: pause(time.monotonic() - start),
             sleep=time.sleep,
         )(attempt)
     except tenacity.RetryError:

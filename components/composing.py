@@ -10,7 +10,9 @@ from typing import Any, ParamSpec
 import pulumi
 
 from accelfleet.components import inputs
-from accelfleet.config.base import Spec
+from accelfleet.config.base import Spec, walk
+from accelfleet.config.choices import Obtainable
+from accelfleet.config.fleet import FleetSpec
 from accelfleet.config.pending import is_known, with_stand_ins
 
 P = ParamSpec("P")
@@ -61,6 +63,7 @@ def composable(build: Callable[P, None]) -> Callable[P, None]:
             if key in _PLAIN_ARGUMENTS and not is_known(with_stand_ins(value)):
                 raise pulumi.RunError(f"`{key}` cannot be an Output. Give it a plain value.")
             if isinstance(value, Spec):
+                _require_a_fleet(call.name, value)
                 bound.arguments[key] = given.settled(value, (call.name if key == "spec" else key,))
         own = _options(depends_on=given.resources, transformations=[_handing_down(call, given)])
         bound.arguments["opts"] = own.merge(call.opts)
@@ -73,6 +76,16 @@ def composable(build: Callable[P, None]) -> Callable[P, None]:
             inputs.CURRENT.reset(entered[1])
 
     return outermost
+
+
+def _require_a_fleet(name: str, spec: Spec) -> None:
+    """A component that is used alone would pass over these keys, and so keep what has expired."""
+    parts = () if isinstance(spec, FleetSpec) else (part for _, part in walk(spec))
+    if any(isinstance(part, Obtainable) and (part.fallbacks or part.expires) for part in parts):
+        raise pulumi.RunError(
+            f"{name}: only `Fleet` acts on `fallbacks` and `expires`. Put this spec in a "
+            "`FleetSpec`, or remove those keys."
+        )
 
 
 def _options(**options: Any) -> pulumi.ResourceOptions:

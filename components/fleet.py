@@ -1,6 +1,7 @@
 """A whole fleet, composed of one component for each cluster and TPU request."""
 
 import json
+import operator
 from collections.abc import Callable
 from functools import cache, partial
 from typing import TYPE_CHECKING, Any, Self
@@ -9,7 +10,7 @@ import pulumi
 from pydantic import BaseModel
 
 from accelfleet.clouds.loading import collector_paused
-from accelfleet.components import duplicates, inputs, outgoing_nodes, providers
+from accelfleet.components import duplicates, inputs, outgoing_nodes, providers, standing
 from accelfleet.components.cluster import Cluster
 from accelfleet.components.composing import composable
 from accelfleet.components.recording import Recorder
@@ -36,8 +37,8 @@ class Fleet(pulumi.ComponentResource):
         self, name: str, spec: FleetSpec, opts: pulumi.ResourceOptions | None = None
     ) -> None:
         permit.wait()
-        stated, self._inputs = spec, inputs.current()
-        spec = providers.of_fleet(spec)
+        stated, self._inputs = standing.of_fleet(name, spec), inputs.current()
+        spec = providers.of_fleet(stated)
         duplicates.of_fleet(spec)
         receipt = Recorder(stated)
         opts = after_marks(_guarded(name, spec, receipt.record, opts))
@@ -67,7 +68,9 @@ class Fleet(pulumi.ComponentResource):
         pools: dict[str, Any] = {}
         teams: dict[str, dict[str, Any]] = {}
         for name, cluster in self.clusters.items():
-            pools |= {f"{name}/{pool}": _pool_outputs(cluster, pool) for pool in cluster.pools}
+            for pool in cluster.pools:
+                key = f"{name}/{pool}"
+                pools[key] = _pool_outputs(cluster, pool) | self._choice(key)
             for team, outputs in cluster.teams.items():
                 teams.setdefault(team, {})[name] = _plain(outputs)
             for team, identity in cluster.identities.items():
@@ -77,10 +80,16 @@ class Fleet(pulumi.ComponentResource):
         pulumi.export("teams", teams)
         pulumi.export("cost", estimate(self.spec).model_dump(mode="json"))
         requests = {
-            name: self._exported(request.outputs, self.spec.tpu_requests[name])
+            name: self._exported(request.outputs, self.spec.tpu_requests[name]).apply(
+                partial(operator.or_, self._choice(f"tpu_requests/{name}"))
+            )
             for name, request in self.tpu_requests.items()
         }
         pulumi.export("tpu_requests", requests)
+
+    def _choice(self, name: str) -> dict[str, int]:
+        chosen = self.spec.standing.choices if self.spec.standing else {}
+        return {"choice": chosen[name]} if name in chosen else {}
 
     def _exported(self, outputs: pulumi.Output[Any], spec: Named) -> pulumi.Output[dict[str, Any]]:
         """The fleet's outputs, as they are exported.

@@ -74,16 +74,13 @@ class Finding:
 
 def refuse(problems: Iterable[Problem]) -> None:
     """Inside a validator, report each problem at its own path."""
-    details = [
-        InitErrorDetails(
-            type=PydanticCustomError("problem", "{message}", {"message": problem.message}),
-            loc=problem.path,
-            input=None,
-        )
-        for problem in problems
-    ]
-    if details:
+    if details := list(map(detail, problems)):
         raise ValidationError.from_exception_data("Spec", details)
+
+
+def detail(problem: Problem) -> InitErrorDetails:
+    kind = PydanticCustomError("problem", "{message}", {"message": problem.message})
+    return InitErrorDetails(type=kind, loc=problem.path, input=None)
 
 
 def beside(folder: Path, written: Path) -> Path:

@@ -3,15 +3,16 @@
 import operator
 from collections.abc import Iterator
 from functools import cached_property
-from typing import Annotated
+from typing import Annotated, Self
 
-from pydantic import Field
+from pydantic import Field, PrivateAttr
 
 from accelfleet.catalog.machine import HardwareError
 from accelfleet.config.aws.cluster import AwsClusterSpec
 from accelfleet.config.aws.kubernetes import KubernetesClusterSpec
 from accelfleet.config.aws.settings import AwsSettings
 from accelfleet.config.base import Name, Problem, Spec
+from accelfleet.config.choices import Obtainable
 from accelfleet.config.cluster import ClusterSpec
 from accelfleet.config.eks.cluster import EksSpec
 from accelfleet.config.gcp.settings import GcpSettings
@@ -23,6 +24,7 @@ from accelfleet.config.name_clashes import name_problems
 from accelfleet.config.names import Named
 from accelfleet.config.outputs import PoolOutputs
 from accelfleet.config.slots import SlotPolicy
+from accelfleet.config.standing import Standing, entries, key_problems, of_fallbacks, sections
 from accelfleet.config.team_warnings import team_warnings
 from accelfleet.config.teams import Priorities, Sharing, TeamSpec, sharing_of, team_problems
 from accelfleet.config.tpu.checks import shared_id_problems
@@ -73,6 +75,31 @@ class FleetSpec(Spec):
     pools where jobs need no annotation for it."""
     slots: SlotPolicy = Field(default_factory=SlotPolicy)
     """The pod sizes, and the room to leave free on each node."""
+
+    _origin: "tuple[Self, Standing] | None" = PrivateAttr(None)
+
+    @property
+    def as_written(self) -> Self:
+        """The fleet that `under` made this one from, or else itself."""
+        return self._origin[0] if self._origin else self
+
+    @property
+    def standing(self) -> Standing | None:
+        return self._origin and self._origin[1]
+
+    def obtainables(self) -> dict[str, Obtainable]:
+        """The pools and requests that fall back or expire, as written."""
+        return {name: one for name, _, one in entries(self.as_written)}
+
+    def under(self, standing: Standing) -> Self:
+        """An ordinary fleet: each pool is one of its choices, and what has expired has no nodes."""
+        written = self.as_written
+        if not written.obtainables():
+            return written
+        fleet = written.model_copy(update=sections(written, standing))
+        fleet._origin = written, standing
+        vars(fleet)["_described"] = dict(written._described)
+        return fleet
 
     def cloud_name(self, name: str) -> str:
         """What a cluster or TPU request is called in its cloud. A cluster is found first."""
@@ -158,6 +185,11 @@ class FleetSpec(Spec):
                     )
 
     def problems(self) -> Iterator[Problem]:
+        yield from (faults := [*self._ordinary_problems(), *key_problems(self)])
+        if not faults:
+            yield from of_fallbacks(self, FleetSpec._ordinary_problems)
+
+    def _ordinary_problems(self) -> Iterator[Problem]:
         if faults := list(name_problems(self)):
             yield from faults
             return

@@ -69,6 +69,10 @@ class PoolOutputs(Report):
     slots: Slots | None = None
     drain: bool | None = None
     """True while the pool starts no new job."""
+    choice: int | None = None
+    """With `fallbacks`: 0 for the pool as written, 1 for its first fallback, and so on."""
+    emptied: bool | None = None
+    """True if it has no nodes because it has expired, or because no choice had stock."""
     current_count: int | None = None
     target_count: int | None = None
     renamed_from: str | None = None
@@ -99,6 +103,8 @@ class TpuRequestOutputs(Report):
     failed_error: str | None = None
     create_time: str | None = None
     nodes: list[str]
+    choice: int | None = None
+    """With `fallbacks`: 0 for the request as written, 1 for its first fallback, and so on."""
     service_accounts: list[str] = []
     """The addresses that its nodes run as. Compute Engine's default account may be left out."""
     renamed_from: str | None = None

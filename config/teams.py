@@ -148,7 +148,9 @@ class Sharing(Spec):
     def open_pools(self, pools: Pools) -> list[str]:
         """Pools that no quota names are for every team. `system` is kept for controllers."""
         named = {SYSTEM_POOL}.union(*(team.quota for team in self.teams.values()))
-        return [name for name, pool in pools.items() if name not in named and capacity(pool)]
+        # Teams keep their namespaces when the only pool that is open to them expires.
+        usable = (n for n, pool in pools.items() if capacity(pool) or (pool.emptied and pool.slots))
+        return [name for name in usable if name not in named]
 
     def members(self, pools: Pools) -> dict[str, TeamSpec]:
         """The teams that can run something on the cluster."""

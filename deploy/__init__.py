@@ -13,8 +13,10 @@ from accelfleet.deploy.errors import (
     OverBudget,
     PlanFailed,
     Protected,
+    SoldOut,
     StalePlan,
 )
+from accelfleet.deploy.finding import find
 from accelfleet.deploy.healing import Healed
 from accelfleet.deploy.nodes import Mending
 from accelfleet.deploy.stack import FleetStack
@@ -23,12 +25,15 @@ from accelfleet.jobs.queues.usage import Queues
 from accelfleet.jobs.queues.why import Answer
 from accelfleet.plan.guard.losses import Loss
 from accelfleet.plan.nodes import Node
+from accelfleet.plan.offers import Offers
 from accelfleet.plan.plan import Plan
 from accelfleet.plan.status.models import Survey
+from accelfleet.plan.where import BadSearch
 
 __all__ = [
     "Answer",
     "BadRequest",
+    "BadSearch",
     "Check",
     "DeployError",
     "Destroyed",
@@ -43,13 +48,16 @@ __all__ = [
     "Mending",
     "NoStack",
     "Node",
+    "Offers",
     "OverBudget",
     "Plan",
     "PlanFailed",
     "Protected",
     "Queues",
+    "SoldOut",
     "StalePlan",
     "Survey",
     "diagnose",
+    "find",
     "without_stack",
 ]

@@ -12,9 +12,11 @@ from accelfleet import kinds
 from accelfleet.catalog.machine import nearest
 from accelfleet.clouds import threads
 from accelfleet.clouds.clients import Clouds
+from accelfleet.config import choices
 from accelfleet.config.file.errors import FleetError
 from accelfleet.config.file.loader import Loaded
 from accelfleet.config.fleet import FleetSpec
+from accelfleet.config.standing import expired
 from accelfleet.deploy import refusals, swapping
 from accelfleet.deploy.engine import messages, reading_only
 from accelfleet.deploy.engine.events import Listener
@@ -22,7 +24,7 @@ from accelfleet.deploy.engine.project import program_of
 from accelfleet.deploy.engine.run import Engine
 from accelfleet.deploy.engine.state import State
 from accelfleet.deploy.errors import BadRequest, DeployError, PlanFailed, Protected, StalePlan
-from accelfleet.dynamic_providers import forecast
+from accelfleet.dynamic_providers import forecast, permit
 from accelfleet.kinds import read_all
 from accelfleet.kinds.common import name_of
 from accelfleet.kinds.holding import Holding
@@ -30,6 +32,7 @@ from accelfleet.kinds.names import reused
 from accelfleet.plan import drift, excess, open_pools, stages, swaps
 from accelfleet.plan.guard import applied, keeping, renames
 from accelfleet.plan.guard.budget import require_prices
+from accelfleet.plan.guard.counting import moment
 from accelfleet.plan.guard.losses import Readings, given_up
 from accelfleet.plan.guard.naming import named_steps
 from accelfleet.plan.order import Stage
@@ -68,7 +71,8 @@ def draft(
 ) -> Draft:
     """Run a preview, and make its plan. `names` are what the user asked to replace."""
     state, fleet = State.of(engine.stack, loaded.fleet), loaded.fleet
-    engine.veil.add(fleet, applied.once_hidden(state.resources))
+    engine.veil.add(fleet.as_written, applied.once_hidden(state.resources))
+    _tell_standing(engine, fleet)
     urns = [urn for name in names for urn in _urns_of(name, state)]
     _require_free_names(state, loaded)
     options = {"refresh": refresh or None, **reading_only.options(engine, fleet, refresh)}
@@ -117,6 +121,7 @@ def draft(
         state=state.digest,
         sizes=_sizes(state, live),
         replace=list(names),
+        expired=sorted(expired(fleet.as_written, moment(fleet))),
     )
     swap = swapping.swap_of(plan, steps, loaded, binding)
     notes += [*plan.notes, *open_pools.notes(fleet, plan.added)]
@@ -124,6 +129,11 @@ def draft(
     notes = list(map(engine.veil.over, notes))
     plan = plan.model_copy(update={"notes": notes, "basis": None if refresh else basis})
     return Draft(plan, loaded, state, steps, urns, counted, binding, waiting, swap, drifts)
+
+
+def _tell_standing(engine: Engine, fleet: FleetSpec) -> None:
+    standing = fleet.standing.model_dump_json() if fleet.standing else ""
+    engine.env[permit.standing_variable(fleet.name)] = standing
 
 
 def _require_free_names(state: State, loaded: Loaded) -> None:
@@ -171,8 +181,9 @@ def recheck(engine: Engine, made: Draft) -> None:
     """Raise StalePlan unless the stack and the clouds would give the same plan now."""
     assert made.plan.basis
     state, fleet = State.of(engine.stack, made.loaded.fleet), made.loaded.fleet
+    over = sorted(expired(fleet.as_written, choices.now()))
     now = made.plan.basis.model_copy(
-        update={"state": state.digest, "files": _digests(engine, made.loaded)}
+        update={"state": state.digest, "files": _digests(engine, made.loaded), "expired": over}
     )
     _require_same_basis(made.plan.basis, now)
     if made.plan.changes:
@@ -200,6 +211,8 @@ def _require_same_basis(was: Basis, now: Basis) -> None:
     for name in sorted({*was.files, *now.files}):
         if was.files.get(name) != now.files.get(name):
             raise StalePlan(f"The {name} changed after this plan was made")
+    for name in sorted(set(now.expired) - set(was.expired)):
+        raise StalePlan(f"{name} expired after this plan was made")
     if was.state != now.state:
         raise StalePlan("The stack changed after this plan was made")
     for name in sorted(was.sizes.keys() & now.sizes.keys()):

@@ -1,6 +1,6 @@
 """How an operation on a stack can end short of success."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from accelfleet.plan.plan import Plan
 
@@ -53,6 +53,14 @@ class MendFailed(DeployError):
             )
         super().__init__("\n".join(lines))
         self.failed, self.done = dict(failed), list(done)
+
+
+class SoldOut(DeployError):
+    """No choice of the pools and requests in `names` has stock. None of their nodes is billed."""
+
+    def __init__(self, message: str, names: Iterable[str]) -> None:
+        super().__init__(message)
+        self.names = sorted(names)
 
 
 class OverBudget(DeployError):

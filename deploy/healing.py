@@ -6,7 +6,7 @@ request as of the old, and is never written. The work is done with the stack's l
 asked for, and each of those is one that `heal`, `up` and `destroy` go on from.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import AbstractContextManager
 from datetime import UTC, datetime
 from functools import partial
@@ -15,6 +15,7 @@ from typing import Literal
 from accelfleet.clouds import threads
 from accelfleet.clouds.errors import Busy, CloudError
 from accelfleet.clouds.waiting import patiently
+from accelfleet.config import choices
 from accelfleet.config.data import at
 from accelfleet.config.outputs import Report
 from accelfleet.deploy.engine.state import State
@@ -23,7 +24,9 @@ from accelfleet.dynamic_providers import forecast
 from accelfleet.dynamic_providers.adapter import Adapter, Observed
 from accelfleet.dynamic_providers.driver import why_spent
 from accelfleet.kinds.holding import Resource
-from accelfleet.plan import swaps
+from accelfleet.kinds.live import GONE
+from accelfleet.plan import expiry, swaps
+from accelfleet.plan.guard import migrate
 
 _DELETING = 10 * 60
 """Seconds. An `up` waits for the lock meanwhile, and the next `heal` goes on from here."""
@@ -43,30 +46,54 @@ class Healed(Report):
     """Why it was not asked for again."""
 
 
-def heal(read_state: Callable[[], State], lock: Lock) -> list[Healed]:
-    """Ask again for each dead request.
+def heal(read_state: Callable[[], State], lock: Lock, but: Collection[str] = ()) -> list[Healed]:
+    """Ask again for each dead request, `but` for these.
 
     The lock is taken only if there is work, and everything is then read again.
     """
-    found = _side_by_side(_Request.verdict, read_state())
+    found = _side_by_side(_Request.verdict, read_state(), but)
     if not any(one.action == "asked" for one in found):
         return found
     try:
         with lock() as held:
-            return _side_by_side(partial(_Request.mend, held=held), read_state())
+            return _side_by_side(partial(_Request.mend, held=held), read_state(), but)
     except DeployError as error:
         unmended = {"action": "failed", "why": str(error)}
         return [one.model_copy(update=unmended) if one.action == "asked" else one for one in found]
 
 
-def _side_by_side(act: "Callable[[_Request], Healed | None]", state: State) -> list[Healed]:
+def with_fallbacks(state: State) -> dict[str, Healed]:
+    """The dead requests that were applied with fallbacks, and are to be asked for again.
+
+    One of which no choice had stock is not in the state.
+    """
+    now, terms = choices.now(), migrate.started_terms(state.resources)
+    names = [
+        name
+        for name, one in terms.items()
+        if name.startswith("tpu_requests/") and one.choice is not None
+        if not (one.expires and one.expires <= now)
+    ]
+    if not names:
+        return {}
+    lacking = set(names) - {one.name for one in state.holdings}
+    rows = [Healed(name=name, id="", was=GONE, action="asked") for name in sorted(lacking)]
+    rows += _side_by_side(_Request.verdict, state)
+    return {one.name: one for one in rows if one.name in names and one.action == "asked"}
+
+
+def _side_by_side(
+    act: "Callable[[_Request], Healed | None]", state: State, but: Collection[str] = ()
+) -> list[Healed]:
     def attempt(request: _Request) -> Healed | None:
         try:
             return act(request)
         except CloudError as error:
             return request.report("failed", str(error))
 
-    done = filter(None, threads.each(attempt, _requests(state)))
+    done = filter(
+        None, threads.each(attempt, (one for one in _requests(state) if one.name not in but))
+    )
     return sorted(done, key=lambda one: one.name)
 
 
@@ -76,8 +103,9 @@ def _requests(state: State) -> "Iterator[_Request]":
     leaving |= {r["urn"] for r in state.records if r.get("delete") or r.get("pendingReplacement")}
     swapped = swaps.marked(state.resources, swaps.GIVES_UP)
     protected = {record["urn"] for record in state.records if record.get("protect")}
+    over = {name for name, end in expiry.applied(state.resources).items() if end <= choices.now()}
     for resource, held in state.held:
-        if held.sort.role == "request":
+        if held.sort.role == "request" and held.name not in over:
             going = resource.urn in leaving or held.name in swapped
             yield _Request(held.name, resource, going, resource.urn in protected)
 

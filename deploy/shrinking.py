@@ -40,7 +40,9 @@ def _parts(clouds: Clouds, made: Draft, everywhere: bool = False) -> tuple[list[
 
     Only pools that are above their new size are listed, unless `everywhere` is asked for.
     """
-    shrinks = resized(made.steps, made.state.holdings)
+    # What has expired gives up every node, and no job can hold that up.
+    over = made.plan.basis.expired if made.plan.basis else ()
+    shrinks = [s for s in resized(made.steps, made.state.holdings) if s.holding.name not in over]
     live = read_all(clouds, (one.holding for one in shrinks))
     targets = {key: seen.target or 0 for key, seen in live.items()}
     even = {

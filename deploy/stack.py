@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace as copy_with
 from datetime import timedelta
 from functools import partial
 from pathlib import Path
@@ -14,7 +15,18 @@ from accelfleet.config.file.loader import Loaded, load
 from accelfleet.config.fleet import FleetSpec
 from accelfleet.config.hidden import Veil
 from accelfleet.config.outputs import FleetOutputs
-from accelfleet.deploy import destroying, draft, healing, nodes, recovery, shrinking, stopping
+from accelfleet.deploy import (
+    choosing,
+    destroying,
+    draft,
+    expiring,
+    healing,
+    nodes,
+    recovery,
+    restarting,
+    shrinking,
+    stopping,
+)
 from accelfleet.deploy.clusters import forgetting_the_gone, kubernetes_of
 from accelfleet.deploy.destroying import Destroyed
 from accelfleet.deploy.engine import holding_lock, project, reading_only, temporary
@@ -100,6 +112,11 @@ class FleetStack:
         """The fleet, as it was last read."""
         return self._loaded.fleet
 
+    def standing(self) -> FleetSpec:
+        """The fleet at the choices that the stack remembers, with no nodes where it has expired."""
+        with explained(self.name):
+            return choosing.remembered(self._engine, self.fleet)
+
     def plan(
         self,
         replace: Sequence[str] = (),
@@ -118,11 +135,8 @@ class FleetStack:
         if isinstance(self._source, Path):
             self._loaded = load(self._source)
         self._require_tools()
-        self._draft = None
-        self._engine.env.update(self._loaded.hand_over(self._scratch))
         with explained(self.name):
-            binding = self._scratch / "plan.json"
-            made = draft.draft(self._engine, self._loaded, binding, replace, refresh)
+            made = self._drafted(self._loaded, replace, refresh)
             self._draft = stopping.with_what_ends(shrinking.with_removals(made, remove_nodes))
         return self._draft.plan
 
@@ -133,6 +147,7 @@ class FleetStack:
         live size has changed since the plan was made. The latest plan of this object is applied
         with the files as they were then. Any other is stale if those have changed too.
         Raises OverBudget if the plan raises the cost and ends above the fleet's `budget`.
+        Raises SoldOut, once the rest is applied, if no choice of a pool with `fallbacks` has stock.
         """
         reading_only.require_deployer()
         if names := plan.unconsented(allow_loss):
@@ -180,7 +195,7 @@ class FleetStack:
         source = self._source
         fleet = load(source, scripts=False).fleet if isinstance(source, Path) else self.fleet
         with explained(self.name):
-            return survey.survey(self._engine, fleet, within)
+            return survey.survey(self._engine, choosing.remembered(self._engine, fleet), within)
 
     def nodes(self, pool: str | None = None) -> list[Node]:
         """Every node, or those of one pool or cluster. What could not be read is a warning."""
@@ -262,7 +277,34 @@ class FleetStack:
         """
         engine = self._engine
         with explained(self.name):
-            return healing.heal(self._state, lambda: holding_lock.locked(engine))
+            done = restarting.from_the_top(engine, self.fleet, self._draft_to_heal)
+            rest = healing.heal(self._state, lambda: holding_lock.locked(engine), done)
+        return sorted([*done.values(), *rest], key=lambda row: row.name)
+
+    def _draft_to_heal(self, dead: list[str]) -> draft.Draft:
+        self._require_tools()
+        return self._drafted(self._loaded, only=dead)
+
+    def _drafted(
+        self,
+        loaded: Loaded,
+        replace: Sequence[str] = (),
+        refresh: bool = False,
+        only: Sequence[str] | None = None,
+    ) -> draft.Draft:
+        self._draft = None
+        self._engine.env.update(loaded.hand_over(self._scratch))
+        loaded = copy_with(loaded, fleet=choosing.for_a_plan(self._engine, loaded.fleet, only))
+        return draft.draft(self._engine, loaded, self._scratch / "plan.json", replace, refresh)
+
+    def expire(self) -> list[expiring.Expired]:
+        """Release what has expired, as last applied. Returns a row for each.
+
+        It applies no edit of the file. What cannot be released says so in its row.
+        """
+        engine = self._engine
+        with explained(self.name):
+            return expiring.expire(self._state, lambda: holding_lock.locked(engine), self.fleet)
 
     def outputs(self, secrets: bool = False) -> FleetOutputs:
         """The stack's outputs. Without `secrets`, each kubeconfig reads `[secret]`."""

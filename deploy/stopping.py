@@ -14,7 +14,7 @@ def with_what_ends(made: Draft) -> Draft:
     A shrink names its own nodes, with their jobs.
     """
     plan = made.plan
-    losing = {loss.name for loss in plan.losses if loss.kind != "data"}
+    losing = {loss.name for loss in plan.losses if loss.kind != "data" and not loss.is_deferred}
     pools = {one.name for one in made.state.holdings if one.sort.role == "pool"} & losing
     pools -= {one.pool for one in plan.removals} - {
         loss.name for loss in plan.losses if loss.kind == "recreated"

@@ -10,6 +10,7 @@ from accelfleet.deploy.engine import project
 from accelfleet.deploy.engine.events import Listener
 from accelfleet.deploy.engine.run import Engine
 from accelfleet.deploy.engine.state import State
+from accelfleet.deploy.falling_back import Descent, GivenBack
 from accelfleet.plan import drift
 from accelfleet.plan.order import STAGES, Stage
 from accelfleet.plan.stages import sparing_doomed_objects
@@ -29,26 +30,40 @@ def up(engine: Engine, made: Draft) -> FleetOutputs:
         if prepare(engine, made):
             made = redraft(engine, made)
 
+    descent = Descent(engine)
     with told_of_backups(engine, fleet, ending):
-        for stage_of in STAGES:
-            if not (stage := stage_of(made.steps, made.swap)):
-                continue
+        while True:
+            try:
+                outputs = _run_stages(descent, made)
+            except GivenBack:
+                made = descent.move_on()
+            else:
+                descent.finish("All else is applied. The next `up` tries again from the top.")
+                return outputs
+
+
+def _run_stages(descent: Descent, made: Draft) -> FleetOutputs:
+    """Raises GivenBack if a pool with fallbacks finds no stock, once `descent` has deleted it."""
+    engine, fleet = descent.engine, made.loaded.fleet
+    for stage_of in STAGES:
+        if not (stage := stage_of(made.steps, made.swap)):
+            continue
+        with descent.stage(made) as watch_for_stock:
             if stage.updates:
                 # The program waits for these, with the stack locked and nothing registered yet.
                 once_locked = (
                     partial(recheck, engine, made),
                     partial(_give_up_nodes, engine, made, stage),
                     partial(_give_up_places_in_queues, engine, made, stage),
+                    watch_for_stock,
                 )
                 outputs = update.run(engine, made, stage, once_locked)
-            if stage.swap:
-                swapping.await_service(
-                    stage.swap, State.of(engine.stack, fleet), fleet, engine.emit
-                )
-            if stage.is_last:
-                break
-            if stage.updates:
-                made = redraft(engine, made, after=stage)
+        if stage.swap:
+            swapping.await_service(stage.swap, State.of(engine.stack, fleet), fleet, engine.emit)
+        if stage.is_last:
+            break
+        if stage.updates:
+            made = redraft(engine, made, after=stage)
     return outputs
 
 

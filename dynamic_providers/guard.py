@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from accelfleet import kinds
 from accelfleet.clouds.aws.client import ExternalRole
 from accelfleet.clouds.clients import Clouds
+from accelfleet.config import choices
 from accelfleet.config.data import Json, without_secrets
 from accelfleet.config.fleet import FleetSpec
 from accelfleet.config.gcp.settings import GcpSettings
@@ -19,9 +20,17 @@ from accelfleet.kinds import names, read_all
 from accelfleet.kinds.aws import effective
 from accelfleet.kinds.common import FLEET_TYPE, LEDGER_TYPE, name_of
 from accelfleet.kinds.holding import Holding, Resource
-from accelfleet.plan import swaps
+from accelfleet.plan import expiry, swaps
 from accelfleet.plan.guard import applied, budget, keeping, ledger, migrate, renames
-from accelfleet.plan.guard.losses import Loss, Readings, compare, given_up, resizes, unconsented
+from accelfleet.plan.guard.losses import (
+    Loss,
+    Readings,
+    as_live,
+    compare,
+    given_up,
+    resizes,
+    unconsented,
+)
 from accelfleet.plan.guard.reasons import Cause, Reason
 from accelfleet.plan.guard.record import Record
 from accelfleet.plan.steps import parents_of, resources_of, root_of
@@ -66,7 +75,7 @@ def facts(name: str, fleet: FleetSpec) -> Json:
     """In the program: what `refusals` needs beside the ledger. `name` is the fleet component's."""
     if permit.supervised():
         return {}
-    stack, todays = this_stack(), names.todays_names(fleet)
+    stack, todays = this_stack(), names.todays_names(fleet.as_written)
     records = process.resources(stack) or []
     edited = []
     _BUILT.add(name)
@@ -125,6 +134,8 @@ def refusals(olds: Json, news: Json, run: Json) -> Iterator[str]:
             yield "\n".join([*stopped, "Nothing was changed."])
         elif is_on(olds, news):
             lost = [*_unrecorded(olds, news, run, stack), *compare(before, after, live)]
+            held = as_live(before, after, live), after
+            lost = expiry.judged(lost, held, *_ends(olds, news), choices.now())
             lost += _of_former_fleets(records, run)
             if refusal := _refusal(list({loss.name: loss for loss in lost}.values()), news):
                 yield "\n".join([refusal, *_advice(olds, news, run, stack)])
@@ -155,12 +166,18 @@ def sides(olds: Json, news: Json, stack: Stack) -> tuple[list[Holding], list[Hol
     clouds = _clouds(was | now)
     before, after = effective.as_they_run(clouds, [*before, *found], after, lambda: stack.holdings)
     new, at_stake = {one.key: one for one in after}, {one.owner for one in compare(before, after)}
+    at_stake |= expiry.sooner(*_ends(olds, news))
     asked = [one for one in before if one.name in at_stake or resizes(one, new.get(one.key))]
     live = read_all(clouds, asked)
     if any(now.get(cloud, identity) != identity for cloud, identity in was.items()):
         # To another identity, what still runs may look deleted.
         live = {key: seen for key, seen in live.items() if not (seen.spent and key in known)}
     return before, after, live
+
+
+def _ends(olds: Json, news: Json) -> tuple[expiry.Ends, expiry.Ends]:
+    old, new = migrate.of_ledger(olds), migrate.of_ledger(news)
+    return expiry.ends(old.terms(new.names)), expiry.ends(new.terms(new.names))
 
 
 def _clouds(identities: Mapping[str, Json]) -> Clouds:

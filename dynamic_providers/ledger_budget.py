@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from accelfleet import kinds
 from accelfleet.clouds.clients import Clouds
+from accelfleet.config import choices
 from accelfleet.config.data import Json
 from accelfleet.config.money import Budget
 from accelfleet.kinds import billing, names, read_all
@@ -13,6 +14,7 @@ from accelfleet.kinds.holding import Holding, Resource
 from accelfleet.kinds.meters import FromFiles, Meter
 from accelfleet.plan import swaps
 from accelfleet.plan.guard import budget, migrate, overlap, stack_cost
+from accelfleet.plan.guard.counting import Counting
 from accelfleet.plan.steps import parents_of
 
 
@@ -27,12 +29,15 @@ def refusals(
     after, cap = new.meters(new.names) or [], Budget.model_construct(**news["budget"])
     was, now = names.aligned(old.holdings, new.holdings), new.holdings
     before = _before(migrate.started_meters(state, after, olds), after, was, now, state)
-    change = budget.compare(before, after, cap, named)
+    at = choices.now()
+    earlier, counting = (Counting.under(one.terms(new.names), cap, at) for one in (old, new))
+    before = replace(before, counting=earlier)
+    change = budget.compare(before, after, cap, named, counting)
     if change.over_budget or change.needs_price:
         by_hand = _grown(was or now, before.held, clouds)
         finished = before.finished and stack_cost.grown(before.finished, by_hand)
         before = replace(before, held=stack_cost.grown(before.held, by_hand), finished=finished)
-        change = budget.compare(before, after, cap, named)
+        change = budget.compare(before, after, cap, named, counting)
     for why in filter(None, [*change.needs_price.values(), change.over_budget]):
         yield f"{why} Nothing was changed."
 

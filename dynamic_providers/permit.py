@@ -30,6 +30,11 @@ def supervised() -> bool:
     return bool(os.environ.get(VARIABLE))
 
 
+def standing_variable(fleet: str) -> str:
+    """The variable in which the library tells the program where this fleet's pools stand."""
+    return f"ACCELFLEET_STANDING_{fleet.replace('-', '_').upper()}"
+
+
 def answer(
     file: Path,
     refusal: str | None,

@@ -77,6 +77,11 @@ def plan(fleet: FleetSpec, wish: Wish) -> Job:
     cluster, pools = fleet.clusters[cluster_name], described[cluster_name]
     pool = pools[pool_name]
     wish.check()
+    if pool.emptied:
+        raise JobError(
+            f"{wish.pool} has expired, so it has no nodes. Choose another pool, or put its "
+            "`expires` off and run `accelfleet up`."
+        )
     if pool.drain:
         raise JobError(
             f"{wish.pool} is draining, so no new job starts there. Choose another pool, or remove "

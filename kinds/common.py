@@ -23,6 +23,11 @@ LIFECYCLE = Edit("adopt retain timeouts protect", "access owner options", HARMLE
 """`access.region` is no exception: the engine replaces the resource for it."""
 NAMES = (Edit("cloud_name", "", RELEASED), Edit("renamed_from", "", HARMLESS))
 """A holding that gets another first name has another `key`, and so is deleted."""
+OBTAINING = (
+    Edit("fallbacks fallback_after", "", HARMLESS),
+    # `plan/expiry.py` judges it. A function, since a ledger keeps no HARMLESS setting.
+    Edit("expires", "", lambda *_: HARMLESS),
+)
 POOL = Edit("price nodes slots drain", "", HARMLESS)
 """Sizes are compared apart from settings."""
 

@@ -4,12 +4,17 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from accelfleet import kinds
+from accelfleet.config import choices
 from accelfleet.config.fleet import FleetSpec
+from accelfleet.config.standing import Standing
 from accelfleet.kinds import billing, names
-from accelfleet.plan import open_pools, swaps
-from accelfleet.plan.guard import budget, edits, keeping, overlap
+from accelfleet.plan import expiry, fallbacks, open_pools, swaps
+from accelfleet.plan.guard import budget, edits, keeping, overlap, terms
+from accelfleet.plan.guard.counting import Counting
 from accelfleet.plan.guard.losses import given_up
+from accelfleet.plan.guard.record import Record
 from accelfleet.plan.plan import Plan, make_plan, quotas_of
+from accelfleet.plan.preview import with_terms
 
 Files = Mapping[Path, bytes] | None
 _OFFLINE = (
@@ -23,13 +28,25 @@ def diff(old: FleetSpec, new: FleetSpec, old_files: Files = None, new_files: Fil
 
     The files are each fleet's scripts as they were read. Default: as they are on disk.
     """
+    todays, at = names.todays_names(new), choices.now()
+    last = Record.with_parts(names=names.saved(old), terms=terms.written(terms.of(old)))
+    moved = {
+        name: names.translated(first, todays) for name, first in names.first_names(old).items()
+    }
+    chosen, doubts = fallbacks.aligned(old, new, moved)
+    old, new = old.under(Standing(at=at)), new.under(Standing(at=at, choices=chosen))
     before, after = kinds.declared(old, old_files), kinds.declared(new, new_files)
     edited = edits.between(old, new, old_files, new_files)
     quotas = (quotas_of(old), quotas_of(new))
     plan = make_plan(new.name, before, after, quotas=quotas, edits=edited)
+    lost = {loss.name: loss for loss in (*doubts, *plan.losses)}
+    plan = plan.model_copy(update={"losses": list(lost.values())})
+    sides = names.aligned(before, after), after
+    plan = with_terms(plan, new, sides, expiry.ends(last.terms(todays)))
     held = budget.renamed(billing.declared(old, before), names.moves(before, after))
-    retained, doubled = overlap.parting(names.aligned(before, after), after)
-    side = budget.Before(held, held, retained=retained, doubled=doubled)
+    retained, doubled = overlap.parting(*sides)
+    earlier = Counting.under(last.terms(todays), new.budget, at)
+    side = budget.Before(held, held, retained=retained, doubled=doubled, counting=earlier)
     change = budget.towards(new, side, billing.declared(new, after))
     notes = [_OFFLINE, *plan.notes, *open_pools.notes(new, plan.added), *swaps.notes(plan)]
     protected = keeping.protected_in_file(new), keeping.protected_in_file(old)

@@ -53,6 +53,15 @@ def after_stage(shown: Plan, rest: Plan, added: Sequence[Holding]) -> str | None
     return new_loss(shown, others) or next(causes, None)
 
 
+def after_moving(shown: Plan, rest: Plan, added: Sequence[Holding]) -> str | None:
+    """What a plan does beyond what was shown, once a pool has moved to another choice.
+
+    What belongs to that choice was shown only as a choice, so its steps do not count.
+    """
+    others = (loss for loss in rest.losses if not was_shown(loss, shown, rest, added))
+    return new_loss(shown, others) or (rest.cost and rest.cost.over_budget)
+
+
 def was_shown(loss: Loss, shown: Plan, rest: Plan, added: Iterable[Holding]) -> bool:
     """Whether a loss that is left after the adding stage takes no more than the plan said.
 

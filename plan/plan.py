@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal, Self
 
+from accelfleet.config.cost_outputs import Dollars
 from accelfleet.config.file.errors import Fault, FleetError
 from accelfleet.config.fleet import FleetSpec
 from accelfleet.config.outputs import Bounds, Report
@@ -93,6 +94,22 @@ class Removal(Report):
     slice: str | None = None
 
 
+class Choice(Report):
+    """One choice of a pool or TPU request."""
+
+    name: str
+    choice: int
+    keys: str
+    """What tells it from the others."""
+    hourly: Dollars | None
+    """Null if it has no price."""
+    estimate: bool = False
+    chosen: bool
+    """Whether it is the one in use, or the one that is tried first."""
+    changes: list[str] = []
+    """What else would differ from the pool as written."""
+
+
 class Basis(Report):
     """What a plan was made from. It holds digests and sizes, and so no secret."""
 
@@ -102,6 +119,7 @@ class Basis(Report):
     sizes: dict[str, int]
     """The live size of each pool that no autoscaler moves."""
     replace: list[str] = []
+    expired: list[str] = []
 
 
 class Plan(Report):
@@ -109,6 +127,7 @@ class Plan(Report):
     summary: dict[str, int]
     edits: list[Edited] = []
     capacity: list[Capacity]
+    choices: list[Choice] = []
     quotas: list[QuotaChange]
     losses: list[Loss]
     suggestions: list[Suggestion] = []

@@ -10,9 +10,11 @@ from accelfleet.config.outputs import PoolOutputs
 from accelfleet.kinds.common import name_of, sized
 from accelfleet.kinds.holding import Holding
 from accelfleet.kinds.live import Live
+from accelfleet.plan import expiry, fallbacks
 from accelfleet.plan.exported import outputs_of, quotas_deployed
 from accelfleet.plan.guard import stack_cost
-from accelfleet.plan.guard.losses import Loss, Readings
+from accelfleet.plan.guard.counting import moment
+from accelfleet.plan.guard.losses import Loss, Readings, as_live
 from accelfleet.plan.guard.naming import named_steps
 from accelfleet.plan.guard.reasons import Cause, Reason
 from accelfleet.plan.plan import Change, Edited, Plan, make_plan, quotas_of
@@ -60,7 +62,19 @@ def plan_of_steps(
     losses = [*plan.losses, *_unseen(plan, counted or {})]
     state = [step.old for step in steps if step.old]
     change = stack_cost.towards(fleet, before, after, seen, state)
-    return plan.model_copy(update={"losses": losses, "cost": change})
+    plan = plan.model_copy(update={"losses": losses, "cost": change})
+    if not fleet:
+        return plan
+    return with_terms(plan, fleet, (as_live(before, after, seen), after), expiry.applied(state))
+
+
+def with_terms(
+    plan: Plan, fleet: FleetSpec, sides: tuple[list[Holding], list[Holding]], applied: expiry.Ends
+) -> Plan:
+    """A plan with what `fallbacks` and `expires` add to it. `sides` are as in `expiry.judged`."""
+    losses = expiry.judged(plan.losses, sides, applied, expiry.stated(fleet), moment(fleet))
+    choices, notes = list(fallbacks.listed(fleet)), [*plan.notes, *expiry.notes(fleet, sides)]
+    return plan.model_copy(update={"losses": losses, "choices": choices, "notes": notes})
 
 
 def sides_of(

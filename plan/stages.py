@@ -112,3 +112,29 @@ def allowing_removals(binding: Json, steps: Sequence[Step], forced: Collection[s
             removed = sorted({*(sent.get("deletes") or ()), *(step.old.inputs.keys() - named)})
             plans[urn] = plans[urn] | {"goal": goal | {"inputDiff": sent | {"deletes": removed}}}
     return binding | {"resourcePlans": plans}
+
+
+def without_pools(records: Sequence[Json], urns: Collection[str]) -> list[Json]:
+    """The state's records, less these pools or requests, which their cloud no longer has.
+
+    What their component made from one, such as its tags, went with it.
+    """
+    gone = set(urns)
+    homes = {record.get("parent") for record in records if record["urn"] in gone}
+    for record in records:  # Each comes after all that it depends on.
+        sources = {
+            u for own in (record.get("propertyDependencies") or {}).values() for u in own or ()
+        }
+        if record.get("parent") in gone or (record.get("parent") in homes and sources & gone):
+            gone.add(record["urn"])
+
+    def loosened(record: Json) -> Json:
+        uses = record.get("propertyDependencies") or {}
+        edited = {
+            "dependencies": [urn for urn in record.get("dependencies") or () if urn not in gone],
+            "propertyDependencies": {k: [u for u in uses[k] or () if u not in gone] for k in uses},
+            "deletedWith": "" if record.get("deletedWith") in gone else record.get("deletedWith"),
+        }
+        return record | {key: value for key, value in edited.items() if record.get(key)}
+
+    return [loosened(record) for record in records if record["urn"] not in gone]

@@ -56,7 +56,7 @@ def swap_of(
     plan: Plan, steps: Sequence[Step], declared: Sequence[Holding], goals: Callable[[], Goals]
 ) -> Swap | None:
     """The swap in a plan. None unless the plan both adds and gives up capacity."""
-    released = {loss.name for loss in plan.losses if loss.kind == "released"}
+    released = {one.name for one in plan.losses if one.kind == "released" and not one.is_deferred}
     asked, awaited = totals(declared), marked((step.resource for step in steps), AWAITS)
     awaited.update(_begun_in_hyperpod(plan, steps))
     kept = {entry.name: entry for entry in plan.capacity if entry.nodes_after}

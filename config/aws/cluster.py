@@ -14,8 +14,9 @@ from accelfleet.catalog.nodes import NodeShape
 from accelfleet.config.aws.network import AwsNetwork, Zone
 from accelfleet.config.aws.settings import AwsSettings, Region, RoleArn, label_problems
 from accelfleet.config.base import Count, Problem, Spec, shaped, shown
-from accelfleet.config.cluster import ClusterSpec, Size, pool_rename_problems, slots_of
-from accelfleet.config.data import KeyPath
+from accelfleet.config.choices import Obtainable
+from accelfleet.config.cluster import ClusterSpec, Range, Size, pool_rename_problems, slots_of
+from accelfleet.config.data import Json, KeyPath
 from accelfleet.config.money import OwnPrice
 from accelfleet.config.names import Named
 from accelfleet.config.outputs import Bounds, PoolOutputs
@@ -125,7 +126,7 @@ class Filesystem(Lustre):
     A change counts once `up` has applied it."""
 
 
-class AwsPool(Named):
+class AwsPool(Obtainable, Named):
     SHOWN = "like machine zone"
 
     MODES: ClassVar[tuple[str, ...]]
@@ -184,6 +185,13 @@ class AwsPool(Named):
         """The zones that the pool asks for, by where it does."""
         return {("zone",): self.zone} if self.zone else {}
 
+    @property
+    def is_fixed(self) -> bool:
+        return not self.nodes.autoscaled
+
+    def no_nodes(self) -> Json:
+        return {"nodes": Range(min=0, max=0)}
+
     def disk_on(self, machine: Ec2Type) -> int:
         return self.disk_gib or (500 if machine.accelerator else 100)
 
@@ -204,6 +212,7 @@ class AwsPool(Named):
         """What the pool asks for that this machine cannot do."""
 
     def problems(self) -> Iterator[Problem]:
+        yield from super().problems()
         yield from self.problems_on(self.hardware)
         if self.nodes.max > self.MAX_NODES:
             yield Problem(
@@ -229,6 +238,7 @@ class AwsPool(Named):
             accelerator=machine.accelerator,
             nodes=Bounds(min=self.nodes.min, max=self.nodes.max),
             capacity=self.capacity.mode,
+            emptied=self.emptied or None,
             slots=slots_of(name, slots, self.node(machine)) if slots else None,
         )
 

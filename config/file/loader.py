@@ -19,6 +19,7 @@ from accelfleet.config.fleet import FleetSpec
 from accelfleet.config.gke.cluster import GkeSpec
 from accelfleet.config.hidden import Veil
 from accelfleet.config.pending import with_stand_ins
+from accelfleet.config.standing import of_fallbacks
 from accelfleet.config.tpu.request import TpuRequestSpec
 
 _HANDED_OVER = "ACCELFLEET_HANDED_OVER"
@@ -160,6 +161,11 @@ def parse_fleet(data: Mapping[str, Any], source: str = "fleet") -> FleetSpec:
 
 def warnings_of(fleet: FleetSpec) -> Iterator[Problem]:
     """The warnings of every part of a fleet, with paths that start at its top."""
+    yield from _ordinary_warnings(fleet.as_written)
+    yield from of_fallbacks(fleet.as_written, _ordinary_warnings)
+
+
+def _ordinary_warnings(fleet: FleetSpec) -> Iterator[Problem]:
     for path, spec in walk(fleet):
         yield from (problem.under(*path) for problem in spec.warnings())
         if isinstance(spec, ClusterSpec | TpuRequestSpec):

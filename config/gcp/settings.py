@@ -204,6 +204,11 @@ class Purchase(Spec):
     reservation: Annotated[str, AfterValidator(_reservation), INPUT] | None = None
     """A name, or `projects/PROJECT/reservations/NAME` for a shared one."""
 
+    @property
+    def reserved(self) -> str | None:
+        """The name of what was bought in advance."""
+        return self.reservation
+
     def problems(self) -> Iterator[Problem]:
         if self.mode == "reservation" and not self.reservation:
             yield Problem(

@@ -9,8 +9,9 @@ from pydantic import AfterValidator, BeforeValidator
 from accelfleet.catalog import gce
 from accelfleet.catalog.nodes import DEVICES, gke_node
 from accelfleet.config.base import Overrides, Problem, Seconds, shaped
+from accelfleet.config.choices import Obtainable
 from accelfleet.config.cluster import POOL_LABEL, Range, Size, Taint, slots_of
-from accelfleet.config.data import KeyPath, at
+from accelfleet.config.data import Json, KeyPath, at
 from accelfleet.config.gcp.settings import Purchase, Zone, purchase
 from accelfleet.config.gke import overrides as gke_overrides
 from accelfleet.config.gke.hardware import GkeHardwareSpec
@@ -44,7 +45,7 @@ class GkeCapacity(Purchase):
     """The word."""
 
 
-class GkePoolSpec(GkeHardwareSpec, Named):
+class GkePoolSpec(Obtainable, GkeHardwareSpec, Named):
     """Nodes of one kind on GKE."""
 
     SHOWN = "zone zones version"
@@ -92,6 +93,14 @@ class GkePoolSpec(GkeHardwareSpec, Named):
         """
         return self.capacity.mode in ("flex-start", "queued")
 
+    @property
+    def is_fixed(self) -> bool:
+        return not (self.size().autoscaled or self.flex_start)
+
+    def no_nodes(self) -> Json:
+        rest = {key: value for key, value in self.overrides.items() if key != "autoscaling"}
+        return {"slices" if self.tpu_slice() else "nodes": Range(min=0, max=0), "overrides": rest}
+
     def repairs(self) -> bool:
         return not self.flex_start and self.auto_repair is not False
 
@@ -136,7 +145,8 @@ class GkePoolSpec(GkeHardwareSpec, Named):
         name = self.name_in_cloud(self.first_name(name))
         vms, each = self.vms(), self.domain_vms()
         if not each:
-            return {name: vms}
+            # GKE keeps a flex-start pool only with an autoscaler that may add a node.
+            return {} if self.emptied and self.flex_start else {name: vms}
         return {
             f"{name}-{index}": Bounds(
                 min=min(max(vms.min - before, 0), each), max=min(vms.max - before, each)
@@ -196,12 +206,14 @@ class GkePoolSpec(GkeHardwareSpec, Named):
             tolerations=[taint.toleration() for taint in taints],
             slots=slots_of(name, slots.overlaid(self.slots), node),
             drain=self.drain or None,
+            emptied=self.emptied or None,
         )
 
     def problems(self) -> Iterator[Problem]:
         if problem := self.naming_problem():
             yield problem
             return
+        yield from super().problems()
         yield from self.hardware_problems()
         yield from self._size_problems()
         yield from self._capacity_problems()

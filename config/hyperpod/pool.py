@@ -27,6 +27,7 @@ from accelfleet.config.base import (
     shaped,
 )
 from accelfleet.config.cluster import GROUP_LABEL, POOL_LABEL, Size
+from accelfleet.config.data import Json
 from accelfleet.config.names import INSTANCE_GROUP
 from accelfleet.config.outputs import PoolOutputs
 from accelfleet.config.pending import INPUT
@@ -127,6 +128,13 @@ class InstanceGroup(AwsPool):
     MODES: ClassVar[tuple[str, ...]] = ("on-demand", "spot", "training_plan")
     MAX_NODES = 6758
     CLOUD_RULE = INSTANCE_GROUP
+    OVERRIDDEN_BY: ClassVar = {
+        **dict.fromkeys(("zone", "subnet"), "OverrideVpcConfig"),
+        "machine": "InstanceType InstanceRequirements",
+        "nodes": "InstanceCount",
+        "min_nodes": "MinInstanceCount",
+        "capacity": "CapacityRequirements TrainingPlanArn",
+    }
 
     subnet: SubnetId | None = None
     """Instead of `zone`, the one of `network.subnets` to put the nodes in."""
@@ -151,6 +159,10 @@ class InstanceGroup(AwsPool):
     def group_name(self, key: str) -> str:
         """Its name in HyperPod, before any `overrides`."""
         return self.name_in_cloud(self.first_name(key))
+
+    def no_nodes(self) -> Json:
+        rest = {k: v for k, v in self.overrides.items() if not k.endswith("InstanceCount")}
+        return super().no_nodes() | {"overrides": rest}
 
     def disk_on(self, machine: Ec2Type) -> int:
         return super().disk_on(machine) if self.disk_gib is None else self.disk_gib
@@ -197,6 +209,9 @@ class StandardGroup(InstanceGroup):
     """Lifecycle scripts for this pool, in place of the cluster's."""
     overrides: Annotated[Overrides, api_shape("instance_group")] = {}
     """Merged over the pool's entry in CreateCluster's `InstanceGroups`."""
+
+    def no_nodes(self) -> Json:
+        return super().no_nodes() | {"min_nodes": None}
 
     @property
     def needs_continuous(self) -> bool:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
 from functools import cache
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import BeforeValidator, TypeAdapter
 
@@ -22,6 +22,7 @@ from accelfleet.config.base import (
     shaped,
     unreadable,
 )
+from accelfleet.config.choices import Obtainable
 from accelfleet.config.cluster import Managed
 from accelfleet.config.data import KeyPath
 from accelfleet.config.file.scripts import read_file
@@ -221,12 +222,13 @@ class TpuNodeSpec(Spec):
             yield Problem(("startup_script",), "The script is not UTF-8 text. Save it as UTF-8.")
 
 
-class TpuRequestKeys(TpuNodeSpec, Managed, Named):
+class TpuRequestKeys(Obtainable, TpuNodeSpec, Managed, Named):
     """A whole request, from which its body can be written."""
 
     SHOWN = "zone valid_after valid_until"
 
     CLOUD_RULE = TPU_REQUEST
+    OVERRIDDEN_BY: ClassVar = dict.fromkeys(("zone", "tpu", "topology", "slices"), "tpu.nodeSpec")
 
     zone: Zone | None = None
     """Any zone of any region. Default: `gcp.zone`."""
@@ -263,6 +265,11 @@ class TpuRequestKeys(TpuNodeSpec, Managed, Named):
     """Refuse to delete or replace the request, even after a preemption or under plain `pulumi`."""
     overrides: Annotated[Overrides, api_shape("queued_resource")] = {}
     """Merged over the QueuedResource that accelfleet sends. Use the REST API's field names."""
+
+    @classmethod
+    def choice_keys(cls) -> list[str]:
+        """Here `nodes` is no size, and may hold hidden text."""
+        return [key for key in super().choice_keys() if key != "nodes"]
 
     @property
     def chips(self) -> int:

@@ -23,9 +23,12 @@ from accelfleet.kinds import names, read_all
 from accelfleet.kinds.holding import Holding, Resource
 from accelfleet.kinds.live import GONE, UNREAD, Live
 from accelfleet.plan.exported import outputs_of
+from accelfleet.plan.guard import migrate
 from accelfleet.plan.guard.applied import unapplied
+from accelfleet.plan.guard.counting import moment
 from accelfleet.plan.guard.stack_cost import overspent
 from accelfleet.plan.nodes import UNKNOWN, Node
+from accelfleet.plan.status import obtaining
 from accelfleet.plan.status.attention import WITHIN, attention
 from accelfleet.plan.status.models import (
     NOT_CREATED,
@@ -76,6 +79,9 @@ def survey(engine: Engine, fleet: FleetSpec, within: timedelta = WITHIN) -> Surv
     result.unapplied = unapplied(fleet, state.resources, state.held)
     result.over_budget = overspent(fleet, state.resources, state.holdings, seen)
     result.attention = attention(result, outputs.pools, datetime.now(UTC), within)
+    chosen = fleet.standing.choices if fleet.standing else {}
+    terms = migrate.started_terms(state.resources)
+    obtaining.add_to(result, terms, chosen, outputs.pools, moment(fleet))
     return result
 
 

@@ -11,7 +11,7 @@ from accelfleet.config.data import NOT_YET, Json, at, digest
 from accelfleet.config.eks.cluster import EksPoolSpec, EksSpec, node_group_name
 from accelfleet.config.fleet import FleetSpec
 from accelfleet.kinds.aws import holdings as aws
-from accelfleet.kinds.common import NAMES, POOL, bounds, pool_of, sized
+from accelfleet.kinds.common import NAMES, OBTAINING, POOL, bounds, pool_of, sized
 from accelfleet.kinds.holding import (
     HARMLESS,
     RECREATED,
@@ -71,6 +71,7 @@ GROUP = Sort(
     [
         POOL,
         *NAMES,
+        *OBTAINING,
         Edit("machine capacity efa placement_group disk_gib node_role", "", RELEASED),
         Edit("other_machines disk_type bootstrap node_config", "", RELEASED),
         Edit("overrides.launchTemplate overrides.amiType", "", RELEASED),

@@ -20,6 +20,7 @@ from accelfleet.config.gke.pool import GkePoolSpec
 from accelfleet.kinds.common import (
     FLEET,
     NAMES,
+    OBTAINING,
     POOL,
     bounds,
     fleet_settings,
@@ -106,6 +107,7 @@ NODE_POOL = Sort(
     [
         POOL,
         *NAMES,
+        *OBTAINING,
         Edit("machine gpu gpus_per_node tpu topology hardware", "placementPolicy", RELEASED),
         Edit("mig time_sharing gpu_driver gpu_direct extra_networks nccl_installer", "", RELEASED),
         Edit("capacity max_run_duration zone zones service_account", "nodeLocations", RELEASED),

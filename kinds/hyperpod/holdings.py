@@ -13,7 +13,7 @@ from accelfleet.config.hyperpod.cluster import HyperPodClusterSpec, HyperPodSpec
 from accelfleet.config.hyperpod.pool import InstanceGroup, RestrictedPoolSpec
 from accelfleet.config.outputs import PoolOutputs
 from accelfleet.kinds.aws import holdings as aws
-from accelfleet.kinds.common import LIFECYCLE, NAMES, POOL, bounds, sized
+from accelfleet.kinds.common import LIFECYCLE, NAMES, OBTAINING, POOL, bounds, sized
 from accelfleet.kinds.holding import (
     DATA,
     HARMLESS,
@@ -72,6 +72,7 @@ GROUP = Sort(
     [
         POOL,
         *NAMES,
+        *OBTAINING,
         # AWS cannot change these, so `up` refuses them. Only a new pool can have them.
         Edit("machine threads_per_core node_role", "InstanceType ThreadsPerCore", RELEASED),
         Edit("capacity.spot", "CapacityRequirements ExecutionRole OverrideVpcConfig", RELEASED),

@@ -8,7 +8,7 @@ from typing import Any
 from accelfleet.config.data import Json, at, digest, items_at
 from accelfleet.config.fleet import FleetSpec
 from accelfleet.config.tpu.body import canonical, request_body, slice_of, unlabelled, unnamed_nodes
-from accelfleet.kinds.common import FLEET, LIFECYCLE, fleet_settings
+from accelfleet.kinds.common import FLEET, LIFECYCLE, OBTAINING, fleet_settings
 from accelfleet.kinds.holding import (
     HARMLESS,
     RELEASED,
@@ -49,6 +49,7 @@ REQUEST = Sort(
     [
         *FLEET,
         LIFECYCLE,
+        *OBTAINING,
         # The API has no update. The engine replaces a request that differs in more than spelling.
         Edit(
             "price wait force_destroy renamed_from identity",

@@ -6,9 +6,11 @@ from typing import Any
 from accelfleet import kinds
 from accelfleet.config.fleet import FleetSpec
 from accelfleet.config.hidden import texts_in
+from accelfleet.config.standing import expired
 from accelfleet.kinds import names
 from accelfleet.kinds.holding import Holding, Resource
 from accelfleet.plan.guard import edits, migrate
+from accelfleet.plan.guard.counting import moment
 from accelfleet.plan.guard.digests import digests, on_disk
 from accelfleet.plan.plan import Edited
 from accelfleet.plan.steps import root_of
@@ -24,6 +26,7 @@ def unapplied(
     # The digests are saved before the engine deletes anything, and a refresh leaves them alone.
     borrowed = {one.name for one in declared if one.borrowed}
     changed = (_names(declared) ^ _names([one for _, one in held])) - borrowed
+    changed -= expired(fleet.as_written, moment(fleet))  # Time has changed these, and not the file.
     changed |= set(_by_switches(declared, [one for _, one in held]))
     root = root_of(resources)
     moved = names.moves_since(root.outputs, root.names)

@@ -1,7 +1,7 @@
 """What a change does to a fleet's cost, and whether its budget allows that."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from accelfleet import kinds
 from accelfleet.config.base import Problem
@@ -17,6 +17,7 @@ from accelfleet.kinds.meters import Meter
 from accelfleet.plan import cost
 from accelfleet.plan.cost import money
 from accelfleet.plan.guard import overlap, pricing
+from accelfleet.plan.guard.counting import Counting
 
 _ROUNDING = 1e-6
 
@@ -37,6 +38,8 @@ class PlanCost(Report):
     unpriced: list[str]
     """What has no known price on one side or both, and is left out there."""
     budget: float | None = None
+    counted: float | None = None
+    """What a budget counts in place of `after.max`, where a pool has `fallbacks` or `expires`."""
     over_budget: str | None = None
     """Why the budget refuses this change, if it does."""
     needs_price: dict[str, str] = {}
@@ -57,15 +60,52 @@ class Before:
     retained: Collection[str] = ()
     doubled: Collection[str] = ()
     """These two are as `overlap.parting` gives them."""
+    counting: Counting = field(default_factory=Counting)
+    """As the file had it that was last applied."""
 
 
 def compare(
-    before: Before, after: Sequence[Meter], budget: Budget | None, named: Collection[str]
+    before: Before,
+    after: Sequence[Meter],
+    budget: Budget | None,
+    named: Collection[str],
+    counting: Counting | None = None,
 ) -> PlanCost:
     """The cost of a change, against the budget.
 
     `named` are the pools and requests that the new file names, and so can price.
     """
+    counting, earlier = counting or Counting(), before.counting
+    # A move to another choice is no edit that its `price` could outlive.
+    moving = earlier.dearest.keys() & counting.dearest.keys()
+    before = replace(before, stated=[one for one in before.stated if one.pool not in moving])
+    change = _compare(before, after, budget, named)
+    if not (counting or earlier):
+        return change
+    finished = before.finished and earlier.over(before.finished)
+    side = replace(before, held=earlier.over(before.held), finished=finished)
+    worst = _compare(side, counting.over(after), budget, named)
+    at_dearest = Counting(counting.dearest).over(after)
+    verdict = {
+        "counted": worst.after.max,
+        "peak": _compare(before, at_dearest, None, named).peak,
+        "needs_price": worst.needs_price,
+        "over_budget": worst.over_budget and f"{worst.over_budget}{counted_how(counting)}",
+    }
+    return change.model_copy(update=verdict)
+
+
+def counted_how(counting: Counting) -> str:
+    """Sentences to follow one that gives what a budget counts."""
+    dearest, ending = (cost.listed(sorted(part)) for part in (counting.dearest, counting.shares))
+    return f" It counts the dearest choice of {dearest}." * bool(dearest) + (
+        f" It counts only the hours left of {ending}." * bool(ending)
+    )
+
+
+def _compare(
+    before: Before, after: Sequence[Meter], budget: Budget | None, named: Collection[str]
+) -> PlanCost:
     asked, named = cost.due(after, before.held), set(named)
     outlived = pricing.outlived(before.stated, (one for one in asked if one.name in named))
     wanted = pricing.filled(pricing.at_list_price(asked, outlived), before.held)
@@ -111,7 +151,7 @@ def towards(fleet: FleetSpec | None, before: Before, wanted: Sequence[Meter]) ->
     `wanted` are the fleet's meters, so the new side is what `accelfleet cost` says.
     """
     budget, named = (fleet.budget, paths_of(fleet)) if fleet else (None, {})
-    return compare(before, wanted, budget, named)
+    return compare(before, wanted, budget, named, Counting.of(fleet))
 
 
 def excess(most: float, budget: Budget | None) -> str | None:

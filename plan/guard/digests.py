@@ -22,6 +22,7 @@ def digests(fleet: FleetSpec) -> dict[str, str]:
 
     Scripts and charts count by their content, and not by where they are.
     """
+    fleet = fleet.as_written
     files, contents = on_disk(fleet)
     parts: dict[str, list[str]] = defaultdict(list)
     for held in kinds.declared(fleet, files):

@@ -26,7 +26,7 @@ Stated = dict[str, dict[str, str]]
 _TOP, _UNSET, _SET, _DIGEST, _UNREAD = "", "unset", "set", "\0", "\0unread"
 _RENAMED = "renamed_from"
 _POOLS = ("pools", "restricted_pools")
-_DURATIONS = ("min_duration", "max_run_duration", "duration")
+_DURATIONS = ("min_duration", "max_run_duration", "duration", "fallback_after")
 _HEADLINE = ("kind", "machine", "gpu", "tpu", "nodes", "slices", "capacity", "quota")
 
 
@@ -66,7 +66,8 @@ def stated(fleet: FleetSpec) -> Stated:
 
 def hidden_texts(fleet: FleetSpec) -> list[str]:
     """A digest of each hidden text, those within lists too."""
-    return sorted({sealed(text) for text in texts_in([value for _, value in hidden_values(fleet)])})
+    values = [value for _, value in hidden_values(fleet.as_written)]
+    return sorted({sealed(text) for text in texts_in(values)})
 
 
 def _edits(before: Stated, after: _Values) -> list[Edited]:
@@ -166,6 +167,7 @@ def _stated(values: _Values) -> Stated:
 
 
 def _values(fleet: FleetSpec, files: Files) -> _Values:
+    fleet = fleet.as_written
     parts: dict[str, tuple[Spec, Sequence[str]]] = {
         _TOP: (fleet, ("clusters", "tpu_requests", "teams"))
     }

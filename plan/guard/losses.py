@@ -48,6 +48,11 @@ class Loss(Report):
         return cls(name=name, kind="unknown", why=why, consent=[name], reasons=[reason])
 
     @property
+    def is_deferred(self) -> bool:
+        """Whether the plan only sets the time at which it comes about."""
+        return {reason.cause for reason in self.reasons} == {Cause.EXPIRES}
+
+    @property
     def owner(self) -> str:
         """The cluster, pool, request or team. A loss of stored data has a longer name."""
         return self.name.partition(":")[0]

@@ -23,6 +23,7 @@ from accelfleet.plan.guard import budget, edits, ledger
 from accelfleet.plan.guard.digests import on_disk
 from accelfleet.plan.guard.record import KEY, VERSION, Record
 from accelfleet.plan.guard.renames import Quotas
+from accelfleet.plan.guard.terms import Term
 from accelfleet.plan.plan import quotas_of
 from accelfleet.plan.steps import root_of
 
@@ -59,6 +60,16 @@ def _current(properties: Json) -> Record | None:
             "Nothing was changed. Upgrade accelfleet."
         )
     return Record(stored)
+
+
+def started(resources: Iterable[Resource]) -> Record:
+    """The record of a stack's last update, even if that stopped short."""
+    return of_ledger(next((one.inputs for one in resources if one.type == LEDGER_TYPE), {}))
+
+
+def started_terms(resources: Sequence[Resource]) -> dict[str, Term]:
+    """The choices and ends of that update, under today's names."""
+    return started(resources).terms(root_of(resources).names)
 
 
 def started_meters(

@@ -11,7 +11,7 @@ from accelfleet.plan.steps import Step
 
 
 def known(resources: Iterable[Resource], fleet: FleetSpec | None) -> names.Names:
-    todays = names.todays_names(fleet) if fleet else {}
+    todays = names.todays_names(fleet.as_written) if fleet else {}
     return names.with_last(migrate.finished(resources).names, todays)
 
 

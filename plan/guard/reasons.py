@@ -19,11 +19,14 @@ class Cause(Enum):
     """Its size or its maximum is lowered."""
     MAY_BE_SCALED_DOWN = auto()
     ZONES_EVENED = auto()
+    EXPIRES = auto()
+    """It loses nothing until the time in `detail`."""
     SIZE_NOT_KNOWN = auto()
     SIZE_NOT_READ = auto()
     STORE_DELETED = auto()
     STORE_EDITED = auto()
     """These two are of a file system that a pool has to itself."""
+    CHOICE_REMOVED = auto()
     NO_LEDGER = auto()
     OTHER_PROVIDER = auto()
     STEPS_NOT_SEEN = auto()

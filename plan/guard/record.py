@@ -18,8 +18,9 @@ from accelfleet.kinds.holding import Holding
 from accelfleet.kinds.meters import Meter
 from accelfleet.kinds.whereabouts import Home
 from accelfleet.plan import cost
-from accelfleet.plan.guard import budget, edits, ledger
+from accelfleet.plan.guard import budget, edits, ledger, terms
 from accelfleet.plan.guard.digests import digests
+from accelfleet.plan.guard.terms import Term
 
 KEY = "record"
 """The ledger's input, and the fleet's output."""
@@ -39,13 +40,14 @@ class Record:
     def of(cls, fleet: FleetSpec, homes: Iterable[Home] = ()) -> Self:
         held = kinds.declared(fleet)
         return cls.with_parts(
-            names=names.saved(fleet),
+            names=names.saved(fleet.as_written),
             holdings=ledger.written(held),
             stated=json.dumps(edits.stated(fleet), sort_keys=True),
             hidden=edits.hidden_texts(fleet),
             digests=digests(fleet),
             meters=cost.written(billing.declared(fleet, held)),
             homes=list(map(asdict, homes)),
+            terms=terms.written(terms.of(fleet)),
         )
 
     @classmethod
@@ -92,5 +94,22 @@ class Record:
         """What it is billed for, under these names by first name. None if it does not say."""
         if not (text := self._part("meters")):
             return None
-        firsts = {name: first for first, name in self.names.items()}
-        return budget.renamed(budget.renamed(cost.parsed(text), firsts), todays)
+        return self._renamed(cost.parsed(text), todays)
+
+    def terms(self, todays: Mapping[str, str]) -> dict[str, Term]:
+        """Its choices and ends, under these names by first name."""
+        return {
+            names.translated(names.translated(name, self._firsts), todays): one.model_copy(
+                update={"dearest": cost.written(self._renamed(cost.parsed(one.dearest), todays))}
+                if one.dearest
+                else {}
+            )
+            for name, one in terms.parsed(self._part("terms")).items()
+        }
+
+    @property
+    def _firsts(self) -> dict[str, str]:
+        return {name: first for first, name in self.names.items()}
+
+    def _renamed(self, billed: list[Meter], todays: Mapping[str, str]) -> list[Meter]:
+        return budget.renamed(budget.renamed(billed, self._firsts), todays)

@@ -12,6 +12,7 @@ from accelfleet.kinds.meters import FromFiles, Meter
 from accelfleet.plan import cost, swaps
 from accelfleet.plan.guard import budget, migrate, overlap, pricing
 from accelfleet.plan.guard.budget import PlanCost
+from accelfleet.plan.guard.counting import Counting, moment
 from accelfleet.plan.guard.losses import Readings, as_live, totals
 from accelfleet.plan.steps import root_of
 
@@ -31,11 +32,12 @@ def towards(
     stated, finished = migrate.started_meters(state, wanted), last_finished(state)
     files = FromFiles(fleet=fleet, wanted=wanted, applied=[*(finished or ()), *stated])
     swapping = any(one.type == swaps.MARK for one in state)
+    earlier = Counting.under(migrate.started_terms(state), fleet and fleet.budget, moment(fleet))
 
     def change_from(held: Sequence[Holding]) -> PlanCost:
         billed = billing.recorded(held, state, files)
         done = finished and grown(finished, _most(held) - _most(before))
-        side = budget.Before(billed, stated, done, swapping, *overlap.parting(held, after))
+        side = budget.Before(billed, stated, done, swapping, *overlap.parting(held, after), earlier)
         return budget.towards(fleet, side, wanted)
 
     change = change_from(as_live(before, after, live))
@@ -65,6 +67,8 @@ def overspent(
     billed = billing.recorded(
         running, resources, FromFiles(fleet=fleet, wanted=wanted, applied=applied)
     )
+    ending = Counting.under(migrate.started_terms(resources), fleet.budget, moment(fleet)).shares
+    billed = Counting(shares=ending).over(billed)
     over = budget.excess(cost.sum_of(pricing.filled(cost.due(billed), wanted))[0], fleet.budget)
     return over and (
         f"At its live sizes the fleet costs {over}. Run `up` if the file asks for less. Otherwise "

@@ -56,6 +56,10 @@ def _clause(reason: Reason) -> str:
         case Cause.ZONES_EVENED:
             cuts = (f"{z} goes from {in_nodes(has)} to {n}" for z, (has, n) in reason.zones.items())
             return f"every zone gets the same size, so {' and '.join(cuts)}"
+        case Cause.EXPIRES:
+            return f"its nodes are released at {reason.detail}, and that will need no consent"
+        case Cause.CHOICE_REMOVED:
+            return f"its fallback {reason.detail} is removed, and the stack may be using that"
         case Cause.SIZE_NOT_KNOWN:
             return "its new size is not known yet"
         case Cause.SIZE_NOT_READ:

@@ -41,7 +41,14 @@ class Reserved(BaseModel):
     """As the cloud states it. On AWS the nodes may go up to an hour before."""
 
 
-class PoolStatus(Versioned):
+class Obtained(BaseModel):
+    choice: int | None = None
+    """With `fallbacks`: 0 for the keys as written, 1 for the first fallback, and so on."""
+    expires: datetime | None = None
+    """As last applied."""
+
+
+class PoolStatus(Versioned, Obtained):
     status: str
     message: str | None = None
     current_count: int = 0
@@ -71,7 +78,7 @@ class PoolStatus(Versioned):
         }
 
 
-class RequestStatus(BaseModel):
+class RequestStatus(Obtained):
     name: str
     state: str
     chips: int
