@@ -16,6 +16,7 @@ from accelfleet.deploy.errors import (
     SoldOut,
     StalePlan,
 )
+from accelfleet.deploy.expiring import Expired
 from accelfleet.deploy.finding import find
 from accelfleet.deploy.healing import Healed
 from accelfleet.deploy.nodes import Mending
@@ -39,6 +40,7 @@ __all__ = [
     "Destroyed",
     "Diagnosis",
     "Event",
+    "Expired",
     "FleetStack",
     "Healed",
     "Loss",

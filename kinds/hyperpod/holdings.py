@@ -104,7 +104,7 @@ SCALER = Sort(
         Edit("labels taints", "spec.template", RECREATED),
         Edit("", "spec.limits.cpu", grows(RELEASED)),
         # A limit stops new nodes and ends none. Only `drain` sets this one.
-        Edit("", "spec.disruption spec.limits.memory", HARMLESS),
+        Edit("", "spec.disruption spec.limits.memory metadata.annotations", HARMLESS),
     ],
     RECREATED,
 )

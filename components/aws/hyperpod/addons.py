@@ -111,11 +111,13 @@ def node_pool(
         # Karpenter is to start no node, and to replace none for having that taint.
         limits["memory"] = "0"
         disruption["budgets"] = [{"nodes": "0", "reasons": ["Drifted"]}]
+    # `expire` lowers the limit. A time that is then put off must send it again, and prevail.
+    ending = {"accelfleet.io/expires": str(pool.expires), "pulumi.com/patchForce": "true"}
     return CustomResource(
         f"{cluster}.{name}",
         api_version="karpenter.sh/v1",
         kind="NodePool",
-        metadata={"name": name},
+        metadata={"name": name, "annotations": ending} if pool.expires else {"name": name},
         spec={
             "template": {"metadata": {"labels": pool.node_labels(name, machine)}, "spec": node},
             "limits": limits,

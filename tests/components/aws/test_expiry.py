@@ -1,4 +1,4 @@
-"""The scheduled action by which Auto Scaling ends a pool, and its place beside a reservation's."""
+"""What `expires` adds on AWS: a scheduled action on EKS, and marks on a NodePool of Karpenter."""
 
 from datetime import UTC, datetime, timedelta
 
@@ -64,3 +64,15 @@ def test_a_reservation_fills_the_pool_only_if_it_starts_before_the_end(
     keys = f"machine: p5.48xlarge, nodes: 2, capacity: {{capacity_block: {BLOCK}}}"
     times = {name: one["startTime"] for name, one in actions(build(cluster(expires, keys))).items()}
     assert times == {"accelfleet-end": expires} | ({"accelfleet-start": START} if filled else {})
+
+
+def test_karpenters_limit_is_sent_again_with_each_new_time(build):
+    def metadata(expires):
+        text = cluster(expires, "machine: ml.g5.xlarge, nodes: {min: 0, max: 2}")
+        (pool,) = build(text.replace("kind: eks", "kind: hyperpod")).all("NodePool")
+        return pool.inputs["metadata"]
+
+    first, later = metadata(START), metadata("2099-02-01T00:00:00Z")
+    assert first != later
+    assert later["annotations"]["pulumi.com/patchForce"] == "true"
+    assert metadata(None) == {"name": "p"}
