@@ -28,7 +28,7 @@ class Standing(Report):
     """No choice of these has stock, so they have no nodes."""
 
 
-class Parts(Protocol):
+class Entries(Protocol):
     """What this file needs of `FleetSpec`, which is built on it."""
 
     @property
@@ -40,10 +40,10 @@ class Parts(Protocol):
     def under(self, standing: Standing) -> Self: ...
 
 
-F = TypeVar("F", bound=Parts)
+F = TypeVar("F", bound=Entries)
 
 
-def entries(fleet: Parts) -> Iterator[tuple[str, KeyPath, Obtainable]]:
+def entries(fleet: Entries) -> Iterator[tuple[str, KeyPath, Obtainable]]:
     """Each pool and request that falls back or expires, with its name and its place in the file."""
     for name, cluster in fleet.clusters.items():
         for section in _POOLS:
@@ -55,11 +55,11 @@ def entries(fleet: Parts) -> Iterator[tuple[str, KeyPath, Obtainable]]:
             yield f"tpu_requests/{key}", ("tpu_requests", key), request
 
 
-def expired(fleet: Parts, at: datetime) -> set[str]:
+def expired(fleet: Entries, at: datetime) -> set[str]:
     return {name for name, _, one in entries(fleet) if one.expires and one.expires <= at}
 
 
-def sections(fleet: Parts, standing: Standing) -> Json:
+def sections(fleet: Entries, standing: Standing) -> Json:
     """The clusters, requests and teams of the fleet as it stands."""
     empty = expired(fleet, standing.at) | standing.sold_out
 
@@ -116,7 +116,7 @@ def _nearness(problem: Problem, name: str, path: KeyPath) -> tuple[bool, ...]:
     return own, problem.path[:2] == path[:2]
 
 
-def key_problems(fleet: Parts) -> Iterator[Problem]:
+def key_problems(fleet: Entries) -> Iterator[Problem]:
     """Where `fallbacks` and `expires` cannot be kept to."""
     for _, path, one in entries(fleet):
         home: Any = fleet.clusters[str(path[1])] if path[0] == "clusters" else one

@@ -78,7 +78,7 @@ def draft(
     options = {"refresh": refresh or None, **reading_only.options(engine, fleet, refresh)}
     preview = partial(_preview, engine, loaded, plan=str(binding), **options)
     with threads.readers() as beside:
-        reading = beside.submit(read_all, clouds_of(fleet), _worth_reading(state))
+        reading = beside.submit(_read, fleet, state)
         steps, counted = preview(replace=urns)
         live = reading.result()
     # No provider repairs these: it follows a failed create with an update that sends nothing.
@@ -187,7 +187,7 @@ def recheck(engine: Engine, made: Draft) -> None:
     )
     _require_same_basis(made.plan.basis, now)
     if made.plan.changes:
-        live = read_all(clouds_of(fleet), _worth_reading(state))
+        live = _read(fleet, state)
         plan = _plan(engine, state, fleet, made.steps, live, made.counted, made.plan.edits)
         basis = now.model_copy(update={"sizes": _sizes(state, live)})
         require_same(made.plan, plan.model_copy(update={"basis": basis}))
@@ -284,12 +284,19 @@ def _may_hold(step: Step) -> bool:
     return bool(step.old or (sort and sort.role in ("cluster", "request")))
 
 
-def _worth_reading(state: State) -> list[Holding]:
-    """The holdings to read from the clouds.
+def _read(fleet: FleetSpec, state: State) -> Readings:
+    """What the clouds say of a stack's holdings.
 
     A request's adapter says whether it is spent, and nothing else about it is live.
     """
-    return [holding for holding in state.holdings if holding.sort.role != "request"]
+    held = [holding for holding in state.holdings if holding.sort.role != "request"]
+    live = read_all(clouds_of(fleet), held)
+    # A choice that failed gives back what it got, whichever run was trying it.
+    unserved = fleet.standing.unserved if fleet.standing else ()
+    for one in held:
+        if one.name in unserved and (seen := live.get(one.key)) and seen.failed:
+            live[one.key] = replace(seen, spent="it has never been in service")
+    return live
 
 
 def _sizes(state: State, live: Readings) -> dict[str, int]:

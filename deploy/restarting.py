@@ -9,6 +9,7 @@ from dataclasses import replace
 from functools import partial
 
 from accelfleet import kinds
+from accelfleet.clouds.sessions import READ_ONLY, read_only
 from accelfleet.config.file.errors import FleetError
 from accelfleet.config.fleet import FleetSpec
 from accelfleet.deploy import healing, recovery, update
@@ -66,6 +67,8 @@ def _failed(row: Healed, error: Exception) -> Healed:
 
 def _planned(state: State, fleet: FleetSpec, plan: Callable[[], Draft]) -> Draft:
     """Raise DeployError if the update would record anything but the requests' new choices."""
+    if read_only():
+        raise DeployError(f"That takes a deployer, and {READ_ONLY} is set.")
     begun = migrate.started(state.resources).stated != migrate.finished(state.resources).stated
     if begun or recovery.is_needed(state) or any(r.type == swaps.MARK for r in state.resources):
         raise DeployError("The last `up` did not finish.")

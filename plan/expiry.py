@@ -3,12 +3,15 @@
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime
 
+from accelfleet import kinds
 from accelfleet.config.fleet import FleetSpec
+from accelfleet.kinds import names
 from accelfleet.kinds.holding import Holding, Resource
 from accelfleet.plan.guard import migrate, wording
 from accelfleet.plan.guard.losses import Loss, totals
 from accelfleet.plan.guard.reasons import Cause, Reason
-from accelfleet.plan.guard.terms import Terms
+from accelfleet.plan.guard.terms import Term, Terms
+from accelfleet.plan.steps import parents_of
 
 Ends = Mapping[str, datetime]
 """By the name of a pool or request."""
@@ -21,6 +24,16 @@ def ends(terms: Terms) -> dict[str, datetime]:
 def applied(resources: Sequence[Resource]) -> dict[str, datetime]:
     """The ends that a stack's last update was allowed to set."""
     return ends(migrate.started_terms(resources))
+
+
+def owed(resources: Sequence[Resource], fleet: FleetSpec) -> dict[str, Term]:
+    """The ends of what has left the file. They hold until an update has deleted it."""
+    if not (was := applied(resources)):
+        return {}
+    parents, written = parents_of(resources), fleet.as_written
+    held = {one.name for resource in resources for one in kinds.recorded(resource, parents)}
+    left = held - names.first_names(written).keys()
+    return {name: Term(expires=end) for name, end in was.items() if name in left}
 
 
 def stated(fleet: FleetSpec) -> dict[str, datetime]:

@@ -34,7 +34,8 @@ def remembered(fleet: FleetSpec, resources: Sequence[Resource], at: datetime) ->
     declared = [parts_of(variant) for variant in variants]
     for name, one in falling(fleet).items():
         found = terms.find(started.get(name), one)
-        if found is not None and held[name]:
+        # A cluster's record may lag behind its groups, none of which is ever replaced.
+        if found is not None and held[name] and not held[name][0].sort.in_cluster:
             found = _as_held(held[name], [own[name] for own in declared][: len(one.choices)], found)
         choices[name] = found or 0
         # What an update finished with before it had fallbacks has been in service.

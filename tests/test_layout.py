@@ -29,7 +29,7 @@ def test_each_kind_has_the_same_files():
     for kind in KINDS:
         files = {path.stem for path in (ROOT / "kinds" / kind).glob("*.py")}
         assert files >= {"__init__", "billing", "holdings", "live", "needs", "nodes", "preflight"}
-        assert files >= {"expiry", "stock"}
+        assert files >= {"stock", *["expiry"] * (kind != "tpu")}  # A request has no pool to empty.
         assert (ROOT / "config" / kind).is_dir()
         assert len(list(ROOT.glob(f"components/*/{kind}"))) == 1
 

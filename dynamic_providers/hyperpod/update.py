@@ -23,7 +23,7 @@ from accelfleet.kinds.hyperpod.fields import (
     ApiField,
     Route,
     as_request,
-    whole_kubernetes,
+    sendable,
 )
 from accelfleet.kinds.hyperpod.holdings import GROUP_LISTS, groups_of
 
@@ -276,9 +276,4 @@ def _changes(
 
 
 def _edited(group: Json, changes: list[FieldChange]) -> Json:
-    edited: Json = plain({**group, **{change.name: change.want for change in changes}})
-    if "KubernetesConfig" in edited:
-        edited["KubernetesConfig"] = whole_kubernetes(edited["KubernetesConfig"])
-    if "MinInstanceCount" in edited:
-        edited["MinInstanceCount"] = min(edited["MinInstanceCount"], edited["InstanceCount"])
-    return edited
+    return sendable({**group, **{change.name: change.want for change in changes}})

@@ -11,8 +11,8 @@ from accelfleet.clouds.waiting import patiently
 from accelfleet.config.data import Json, at
 from accelfleet.kinds.holding import Holding
 from accelfleet.kinds.hyperpod import live
-from accelfleet.kinds.hyperpod.fields import as_request, whole_kubernetes
-from accelfleet.kinds.hyperpod.holdings import GROUP_LISTS, groups_of
+from accelfleet.kinds.hyperpod.fields import resent
+from accelfleet.kinds.hyperpod.holdings import groups_of
 
 if TYPE_CHECKING:
     from accelfleet.clouds.clients import Clouds
@@ -73,28 +73,11 @@ def _echoed(clouds: Clouds, pool: Holding) -> None:
 
 
 def _with_empty(cluster: Json, name: str) -> Json:
-    """The groups as they run, but for one.
-
-    AWS does not say what becomes of a group that an update leaves out, so none is.
-    """
-    request, described = as_request(cluster), groups_of(cluster)
-
-    def sent(group: Json) -> Json:
-        if "KubernetesConfig" in group:
-            group = group | {"KubernetesConfig": whole_kubernetes(group["KubernetesConfig"])}
-        if group["InstanceGroupName"] != name:
-            return group
-        return group | {key: 0 for key in ("InstanceCount", "MinInstanceCount") if key in group}
-
-    lists = {
-        key: [
-            sent(group)
-            for group in request[key]
-            if described[group["InstanceGroupName"]].get("Status") != "Deleting"
-        ]
-        for key in GROUP_LISTS
-    }
-    return {key: groups for key, groups in lists.items() if groups}
+    """The groups as they run, but for one."""
+    lists = resent(cluster)
+    group = groups_of(lists)[name]
+    group |= {key: 0 for key in ("InstanceCount", "MinInstanceCount") if key in group}
+    return lists
 
 
 def _api(clouds: Clouds, pool: Holding, cluster: Json) -> Kubernetes:

@@ -3,14 +3,14 @@
 A test fails when botocore gains a field that is not classified here.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Any
 
 from accelfleet.config.data import Json, at, plain
 from accelfleet.kinds.documents import covered, same, without
-from accelfleet.kinds.hyperpod.holdings import GROUP_LISTS
+from accelfleet.kinds.hyperpod.holdings import GROUP_LISTS, groups_of
 
 
 class Route(Enum):
@@ -207,3 +207,27 @@ def as_request(cluster: Json) -> Json:
             without(group, ("MinInstanceCount",)) for group in groups["InstanceGroups"]
         ]
     return {**read(CLUSTER, cluster), **groups}
+
+
+def resent(cluster: Json, but: Collection[str] = ()) -> Json:
+    """For an update: a described cluster's groups as they run, `but` for these and those that go.
+
+    AWS does not say what becomes of a group that an update leaves out, so no other is.
+    """
+    request, described = as_request(cluster), groups_of(cluster)
+    going = {*but, *(name for name, one in described.items() if one.get("Status") == "Deleting")}
+    lists = {
+        key: [sendable(group) for group in request[key] if group["InstanceGroupName"] not in going]
+        for key in GROUP_LISTS
+    }
+    return {key: groups for key, groups in lists.items() if groups}
+
+
+def sendable(group: Json) -> Json:
+    """A copy of a group that UpdateCluster takes."""
+    sent: Json = plain(group)
+    if "KubernetesConfig" in sent:
+        sent["KubernetesConfig"] = whole_kubernetes(sent["KubernetesConfig"])
+    if "MinInstanceCount" in sent:
+        sent["MinInstanceCount"] = min(sent["MinInstanceCount"], sent["InstanceCount"])
+    return sent

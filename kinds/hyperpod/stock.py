@@ -12,13 +12,13 @@ from typing import TYPE_CHECKING
 from accelfleet.clouds.aws.hyperpod_events import failure
 from accelfleet.clouds.aws.stock import is_sold_out
 from accelfleet.clouds.errors import Busy, CloudError
-from accelfleet.config.data import Json, plain
+from accelfleet.config.data import Json
 from accelfleet.kinds.aws.stock import advice
 from accelfleet.kinds.aws.stock import zones_selling as zones_selling
 from accelfleet.kinds.holding import Holding
 from accelfleet.kinds.hyperpod import live
-from accelfleet.kinds.hyperpod.fields import as_request, whole_kubernetes
-from accelfleet.kinds.hyperpod.holdings import GROUP_LISTS, groups_of
+from accelfleet.kinds.hyperpod.fields import resent
+from accelfleet.kinds.hyperpod.holdings import groups_of
 from accelfleet.kinds.stock import ABSENT, LEAVING, Stock, all_gone
 
 if TYPE_CHECKING:
@@ -119,7 +119,7 @@ def _delete(clouds: Clouds, pools: Sequence[Holding]) -> None:
         return
     going = {name for name, group in groups.items() if group.get("Status") == "Deleting"}
     if removed := sorted(left.keys() - going):
-        update = _others(cluster, {*left, *going}) | {"InstanceGroupsToDelete": removed}
+        update = resent(cluster, left) | {"InstanceGroupsToDelete": removed}
         try:
             clouds.aws(place).call(
                 "sagemaker", "UpdateCluster", ClusterName=cluster["ClusterArn"], **update
@@ -129,25 +129,6 @@ def _delete(clouds: Clouds, pools: Sequence[Holding]) -> None:
                 raise
             return
     raise Busy("; ".join(f"{name} is being deleted" for name in left.values()))
-
-
-def _others(cluster: Json, going: set[str]) -> Json:
-    """The groups that stay. AWS does not say what becomes of one that an update leaves out."""
-    request = as_request(cluster)
-    lists = {
-        key: [_resent(group) for group in request[key] if group["InstanceGroupName"] not in going]
-        for key in GROUP_LISTS
-    }
-    return {key: groups for key, groups in lists.items() if groups}
-
-
-def _resent(group: Json) -> Json:
-    sent: Json = plain(group)
-    if "KubernetesConfig" in sent:
-        sent["KubernetesConfig"] = whole_kubernetes(sent["KubernetesConfig"])
-    if "MinInstanceCount" in sent:
-        sent["MinInstanceCount"] = min(sent["MinInstanceCount"], sent["InstanceCount"])
-    return sent
 
 
 def elsewhere(clouds: Clouds, pool: Holding) -> Iterator[str]:

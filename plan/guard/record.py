@@ -20,7 +20,7 @@ from accelfleet.kinds.whereabouts import Home
 from accelfleet.plan import cost
 from accelfleet.plan.guard import budget, edits, ledger, terms
 from accelfleet.plan.guard.digests import digests
-from accelfleet.plan.guard.terms import Term
+from accelfleet.plan.guard.terms import Term, Terms
 
 KEY = "record"
 """The ledger's input, and the fleet's output."""
@@ -37,7 +37,8 @@ class Record:
     """Plain data. The larger parts are JSON text, which the engine leaves as it is."""
 
     @classmethod
-    def of(cls, fleet: FleetSpec, homes: Iterable[Home] = ()) -> Self:
+    def of(cls, fleet: FleetSpec, homes: Iterable[Home] = (), owed: Terms | None = None) -> Self:
+        """`owed` are the terms of what the stack holds and the fleet no longer has."""
         held = kinds.declared(fleet)
         return cls.with_parts(
             names=names.saved(fleet.as_written),
@@ -47,7 +48,7 @@ class Record:
             digests=digests(fleet),
             meters=cost.written(billing.declared(fleet, held)),
             homes=list(map(asdict, homes)),
-            terms=terms.written(terms.of(fleet)),
+            terms=terms.written({**(owed or {}), **terms.of(fleet)}),
         )
 
     @classmethod

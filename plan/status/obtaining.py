@@ -33,7 +33,7 @@ def add_to(
             found.attention += _overdue(name, own, term.expires)
             if isinstance(own, RequestStatus):
                 own.spent = False  # Nothing asks for it again.
-        else:
+        elif own or term.choice is not None:
             emptied = applied[name].emptied if name in applied else not own
             found.attention += _ahead(name, term, bool(emptied), now)
 

@@ -34,11 +34,12 @@ OTHERS = {
     "hyperpod-slurm": [{"machine": "ml.g5.xlarge"}],
     "gke": [{"machine": "a2-highgpu-1g"}],
 }
+HOLDERS = (":NodeGroup", ":NodePool", ":HyperPodCluster", ":QueuedResource")
 FIRST = {"gke": "g2-standard-4"}
 
 
 def slow(*values):
-    return pytest.param(*values, marks=pytest.mark.skipif(not SLOW, reason="ACCELFLEET_SLOW"))
+    return pytest.param(*values, marks=SLOW)
 
 
 def one_cluster(kind, pools, **keys):
@@ -63,7 +64,8 @@ class Lab:
     def open(self):
         def hear(event):
             self.said += [event.text] * (event.kind in ("info", "warning", "phase"))
-            self.bills.append(self.billed())
+            if event.kind == "ended" and event.type.endswith(HOLDERS):
+                self.bills.append(self.billed())
 
         return self._open(self.file, create=True, on_event=hear)
 
@@ -89,7 +91,8 @@ def lab(cloud):
     return Lab(cloud)
 
 
-def test_pools_of_every_kind_fall_back_side_by_side_and_stay_there(lab):
+@pytest.mark.parametrize("names", ["gt", slow("esgt")])
+def test_pools_fall_back_side_by_side_and_stay_there(lab, names):
     def fleet(order):
         lists = {
             "e": [AZ1, {"machine": "g5.xlarge"} | AZ3],
@@ -99,48 +102,51 @@ def test_pools_of_every_kind_fall_back_side_by_side_and_stay_there(lab):
         }
         own = {name: {"fallbacks": order(one)} for name, one in lists.items()}
         clusters = {
-            "e": {"kind": "eks", "pools": {"a": G6 | own["e"]}, "filesystem": {"size_gib": 1200}},
-            "s": {"kind": "hyperpod-slurm", "pools": {"b": ML | own["s"], "head": HEAD}},
-            "g": {"kind": "gke", "pools": {"c": L4 | own["g"]}},
+            "e": {"kind": "eks", "pools": {"e": G6 | own["e"]}, "filesystem": {"size_gib": 1200}},
+            "s": {"kind": "hyperpod-slurm", "pools": {"s": ML | own["s"], "head": HEAD}},
+            "g": {"kind": "gke", "pools": {"g": L4 | own["g"]}},
         }
-        teams = {"vision": {"quota": {"e/a": 2, "g/c": 2}}}
         return (
             AWS
             | GCP
-            | {"clusters": clusters, "tpu_requests": {"t": REQUEST | own["t"]}, "teams": teams}
+            | {
+                "clusters": {name: one for name, one in clusters.items() if name in names},
+                "tpu_requests": {"t": REQUEST | own["t"]},
+                "teams": {"vision": {"quota": {f"{n}/{n}": 2 for n in "eg" if n in names}}},
+            }
         )
 
+    pools, scarce = [f"{n}/{n}" for n in names[:-1]], ("g6.xlarge", "g2-standard-4")
     lab.write(fleet(list))
-    lab.inject("sold-out", "g6.xlarge", "g2-standard-4", "us-east5-a")
+    lab.inject("sold-out", *scarce, "us-east5-a")
     lab.inject("stockout", "t", "t")
     with lab.open() as stack:
         outputs = stack.apply(stack.plan())
-        chosen = {name: outputs.pools[name].choice for name in ("e/a", "s/b", "g/c", "e/system")}
-        assert chosen == {"e/a": 2, "s/b": 2, "g/c": 2, "e/system": None}
-        assert outputs.tpu_requests["t"].choice == 2
-        assert outputs.pools["e/a"].accelerator.name == "A10G"
-        held = lab.billed()
-        assert sorted(held.values()) == [1, 1, 2, 2]
+        assert (
+            {outputs.pools[name].choice for name in pools}
+            == {outputs.tpu_requests["t"].choice}
+            == {2}
+        )
+        assert (outputs.pools["g/g"].accelerator.name, outputs.pools["g/system"].choice) == (
+            "t4",
+            None,
+        )
+        assert len(lab.billed()) == len(names)
         assert all(len({pool for pool, _ in bill}) == len(bill) for bill in lab.bills)
         moves = [line for line in lab.said if " gave up choice " in line]
-        assert len(moves) == 8
+        assert len(moves) == 2 * len(names)
         assert all("sold out" in line for line in moves)
 
-        lab.inject("clear", "g6.xlarge", "g2-standard-4", "us-east5-a")
+        lab.inject("clear", *scarce)
         lab.write(fleet(lambda choices: [*reversed(choices), SPOT]))
         assert stack.plan().changes == []
         status = stack.status()
-        assert [status.pools[name].choice for name in ("e/a", "s/b", "g/c")] == [1, 1, 1]
-        assert [one.kind for one in status.attention] == ["unapplied"] * 4
+        assert {status.pools[name].choice for name in pools} == {1}
+        assert [one.kind for one in status.attention] == ["unapplied"] * len(names)
 
         plain = lab.pulumi("preview", "--expect-no-changes")
         assert plain.returncode == 0, plain.stdout
         assert "`accelfleet up` tries the others" in " ".join(plain.stdout.split())
-
-        lab.write(fleet(lambda choices: choices[:1]))
-        with pytest.raises(DeployError):  # HyperPod cannot move a group that runs.
-            stack.plan()
-        assert lab.billed() == held
 
 
 @pytest.mark.parametrize("kind", ["hyperpod", slow("eks"), slow("gke"), slow("hyperpod-slurm")])
@@ -173,15 +179,15 @@ def test_a_swap_keeps_the_old_pool_until_a_choice_is_in_service(lab, kind):
         old = lab.billed()
         lab.write(one_cluster(kind, {"new": POOLS[kind] | {"fallbacks": OTHERS[kind]}}))
         # The provider would wait for this pool, which gets one node meanwhile.
-        lab.inject("slow-stockout", "on-demand")
+        machines = [FIRST.get(kind, "g6.xlarge"), OTHERS[kind][0]["machine"]]
+        lab.inject("slow-stockout", *machines)
         lab.bills.clear()
         with pytest.raises(SoldOut, match="Nothing was taken from c/old"):
             stack.apply(stack.plan(), ["c/old"])
         assert lab.billed() == old
         assert all(bill >= old for bill in lab.bills)
 
-        lab.inject("clear", "on-demand")
-        lab.inject("sold-out", FIRST.get(kind, "g6.xlarge"))
+        lab.inject("clear", machines[1])
         assert stack.apply(stack.plan(), ["c/old"]).pools["c/new"].choice == 1
         assert [(pool, count) for (pool, _), count in lab.billed().items()] == [("new", 2)]
 
@@ -253,7 +259,8 @@ def test_a_refusal_that_is_no_stock_out_stops(lab):
     [
         ("gke", "gave up choice 0"),
         *(slow(kind, "gave up choice 0") for kind in ("eks", "hyperpod-slurm")),
-        *(slow(kind, when) for kind in POOLS for when in ("has a node", "has its nodes")),
+        *(slow(kind, "has a node") for kind in ("eks", "gke")),
+        *(slow(kind, "has its nodes") for kind in POOLS),
     ],
 )
 def test_after_a_kill_the_next_up_goes_on(rehearsal, kind, after):

@@ -10,7 +10,7 @@ from accelfleet.config.standing import Standing
 from accelfleet.kinds.common import FLEET_TYPE, LEDGER_TYPE
 from accelfleet.kinds.holding import Resource
 from accelfleet.kinds.stock import ABSENT, Stock
-from accelfleet.plan import fallbacks
+from accelfleet.plan import expiry, fallbacks
 from accelfleet.plan.diff import diff
 from accelfleet.plan.fallbacks import Attempt, Verdict
 from accelfleet.plan.guard import naming
@@ -217,3 +217,13 @@ def test_a_monthly_budget_counts_only_the_hours_until_the_end():
     assert refusal(hours(100), hours(200), monthly=5000)
     assert refusal(hours(100), fleet, monthly=5000)
     assert refusal(none, hours(1), hourly=5000 / 730)
+
+
+def test_an_end_outlasts_its_entry_until_the_pool_is_deleted():
+    cluster = "urn:pulumi:s::p::accelfleet:aws:EksCluster::main"
+    token = "aws:eks/nodeGroup:NodeGroup"
+    inputs = {"labels": {"accelfleet.io/pool": "gpu"}}
+    pool = Resource(f"urn:pulumi:s::p::{token}::main.gpu", token, cluster, inputs)
+    state, other = stack(until(10), 0), fleet(key="other")
+    assert list(expiry.owed([*state, pool], other)) == ["main/gpu"]
+    assert expiry.owed(state, other) == expiry.owed([*state, pool], fleet()) == {}
