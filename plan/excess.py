@@ -59,7 +59,7 @@ def after_moving(shown: Plan, rest: Plan, added: Sequence[Holding]) -> str | Non
     What belongs to that choice was shown only as a choice, so its steps do not count.
     """
     others = (loss for loss in rest.losses if not was_shown(loss, shown, rest, added))
-    return new_loss(shown, others) or (rest.cost and rest.cost.over_budget)
+    return new_loss(shown, others) or (rest.cost.over_budget if rest.cost else None)
 
 
 def was_shown(loss: Loss, shown: Plan, rest: Plan, added: Iterable[Holding]) -> bool:

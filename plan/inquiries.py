@@ -160,7 +160,8 @@ def _inquiry(want: Want, avenue: Avenue, size: int, days: int, start: datetime) 
     earliest = max(start, soonest)
     card = None
     if isinstance(machine, gce.GceMachine) and machine.name.startswith("n1-"):
-        card = machine.accelerator and (str(machine.gke_accelerator), machine.accelerator.per_node)
+        on = machine.accelerator
+        card = (str(machine.gke_accelerator), on.per_node) if on else None
     return Inquiry(
         how=avenue.how,
         region=avenue.region,

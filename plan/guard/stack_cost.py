@@ -32,7 +32,8 @@ def towards(
     stated, finished = migrate.started_meters(state, wanted), last_finished(state)
     files = FromFiles(fleet=fleet, wanted=wanted, applied=[*(finished or ()), *stated])
     swapping = any(one.type == swaps.MARK for one in state)
-    earlier = Counting.under(migrate.started_terms(state), fleet and fleet.budget, moment(fleet))
+    limit = fleet.budget if fleet else None
+    earlier = Counting.under(migrate.started_terms(state), limit, moment(fleet))
 
     def change_from(held: Sequence[Holding]) -> PlanCost:
         billed = billing.recorded(held, state, files)
