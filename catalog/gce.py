@@ -49,6 +49,11 @@ class Gpu:
     retired: str | None = None
 
 
+def takes_cards(machine: str) -> bool:
+    """Whether its GPUs are attached, and billed, apart from it. Its name then tells of none."""
+    return machine.startswith(("n1-", "custom-"))
+
+
 def _mig(*sizes: tuple[int, int, int]) -> dict[str, int]:
     return {f"{slices}g.{memory}gb": count for slices, memory, count in sizes}
 
@@ -328,7 +333,7 @@ def with_gpus(name: str, count: int | None = None, machine: str | None = None) -
     if machine and model.n1_vcpus:
         count, host = count or counts[0], lookup(machine)
         most = model.n1_vcpus[count][1]
-        if not host.name.startswith(("n1-", "custom-")) or host.vcpus > most:
+        if not takes_cards(host.name) or host.vcpus > most:
             raise HardwareError(
                 f"{count} {model.name} cannot attach to {host.name}. "
                 f"Use an N1 machine of up to {most} vCPUs, or leave the machine out."

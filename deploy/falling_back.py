@@ -6,11 +6,9 @@ from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 
-from accelfleet import kinds
 from accelfleet.clouds.errors import CloudError
 from accelfleet.config.data import Json, at
 from accelfleet.config.fleet import FleetSpec
-from accelfleet.config.standing import rounds
 from accelfleet.deploy import recovery, swapping
 from accelfleet.deploy.draft import Draft, carrying, draft
 from accelfleet.deploy.engine.events import Event
@@ -22,6 +20,7 @@ from accelfleet.kinds.common import FLEET_TYPE
 from accelfleet.plan import excess, fallbacks
 from accelfleet.plan.fallbacks import Attempt, Verdict
 from accelfleet.plan.guard.record import KEY
+from accelfleet.plan.sold_out import advice, called
 from accelfleet.plan.stages import without_pools
 
 
@@ -93,9 +92,9 @@ class Descent:
             self._attempts[name].append(Attempt(choices[name], why))
             after = fallbacks.following(spec, self._attempts[name])
             then = (
-                "No choice is left." if after is None else f"Trying {_called(fleet, name, after)}."
+                "No choice is left." if after is None else f"Trying {called(fleet, name, after)}."
             )
-            self._say(f"{name} gave up {_called(fleet, name, choices[name])}: {why}. {then}")
+            self._say(f"{name} gave up {called(fleet, name, choices[name])}: {why}. {then}")
             choices[name] = after or 0
             sold_out |= {name} if after is None else set()
         if made.swap and sold_out.intersection(made.swap.needs):
@@ -148,7 +147,7 @@ class Descent:
             return
         served = [t.name for t in self._trials.all.values() if t.verdict is Verdict.HAS_STOCK]
         for name in served:
-            self._say(f"{name} has stock at {_called(fleet, name, fleet.standing.choices[name])}.")
+            self._say(f"{name} has stock at {called(fleet, name, fleet.standing.choices[name])}.")
         if fresh := fleet.standing.unserved.intersection(served):
             state = State.of(self.engine.stack, fleet)
             recovery.save(self.engine, state, [_serving(one, fresh) for one in state.records])
@@ -161,13 +160,9 @@ class Descent:
     def _advice(self, names: Collection[str]) -> str:
         fleet = self._made.loaded.fleet
         lines = [
-            line for name in sorted(names) for line in _ways(fleet, name, self._attempts[name])
+            line for name in sorted(names) for line in advice(fleet, name, self._attempts[name])
         ]
         return self.engine.veil.over("\n".join(lines))
-
-
-def _called(fleet: FleetSpec, name: str, index: int) -> str:
-    return f"choice {index} ({fallbacks.described(fleet.obtainables()[name], index)})"
 
 
 def _serving(record: Json, names: frozenset[str]) -> Json:
@@ -180,25 +175,3 @@ def _serving(record: Json, names: frozenset[str]) -> Json:
         terms[name].pop("served", None)
     stored = stored | {"terms": json.dumps(terms, sort_keys=True)}
     return record | {"outputs": record["outputs"] | {KEY: stored}}
-
-
-def _ways(fleet: FleetSpec, name: str, attempts: list[Attempt]) -> Iterator[str]:
-    """What was tried for a pool or request, and where else to look."""
-    yield f"No choice of {name} has stock, so it has no nodes, and none is billed."
-    yield from (f"  {_called(fleet, name, one.choice)}: {one.why}" for one in attempts)
-    variants = [fallbacks.parts_of(variant)[name] for _, variant in rounds(fleet.as_written)]
-    untried: dict[str, set[str]] = {}
-    for choice, (first, *_) in zip(fleet.obtainables()[name].choices, variants, strict=False):
-        zones = untried.setdefault(str(first.hardware), set(kinds.of(first).zones_selling(first)))
-        zones -= fallbacks.zones_of(fleet, name, choice)
-    for hardware, zones in untried.items():
-        others = ", ".join(sorted(zones))
-        yield (
-            f"{hardware} is also sold in {others}, which a fallback can name."
-            if others
-            else f"No other zone that it can use sells {hardware}."
-        )
-    count = sum(one.accelerators for one in variants[0])
-    if count:
-        what = str(variants[0][0].hardware).removeprefix("TPU ").split()[0]
-        yield f"To find it for a later day, run `accelfleet find {what} --count {count} --days 7`."

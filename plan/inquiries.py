@@ -159,7 +159,7 @@ def _inquiry(want: Want, avenue: Avenue, size: int, days: int, start: datetime) 
     soonest = want.now + limits.lead + _TIME_TO_BUY if limits.lead else want.now
     earliest = max(start, soonest)
     card = None
-    if isinstance(machine, gce.GceMachine) and machine.name.startswith("n1-"):
+    if isinstance(machine, gce.GceMachine) and gce.takes_cards(machine.name):
         on = machine.accelerator
         card = (str(machine.gke_accelerator), on.per_node) if on else None
     return Inquiry(

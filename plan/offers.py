@@ -159,7 +159,7 @@ def _price(avenue: Avenue, mode: str, lookup: Prices) -> Price | None:
         product = "gce"
         if mode == ON_DEMAND and {"on-demand", "reservation"}.isdisjoint(machine.modes):
             return None
-        if machine.accelerator and machine.name.startswith("n1-"):
+        if machine.accelerator and gce.takes_cards(machine.name):
             extra = lookup(Item("gpu", machine.accelerator.name, region, mode))
     if not (extra and (whole := lookup(Item(product, avenue.machine, region, mode)))):
         return None

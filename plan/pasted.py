@@ -32,7 +32,7 @@ def pool(
             lines.insert(1, f"topology: {chips.topology}")
     else:
         lines = [f"machine: {avenue.machine}"]
-        attached = isinstance(hardware, gce.GceMachine) and hardware.name.startswith("n1-")
+        attached = isinstance(hardware, gce.GceMachine) and gce.takes_cards(hardware.name)
         if attached and (devices := hardware.accelerator):
             lines += [f"gpu: {devices.name}", f"gpus_per_node: {devices.per_node}"]
         lines.append(f"nodes: {{min: 0, max: {size}}}" if how == "flex-start" else f"nodes: {size}")

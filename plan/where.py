@@ -101,7 +101,7 @@ def _gke(machine: gce.GceMachine) -> Iterator[Offer]:
         parts = {Item("gce", machine.name, region): 1}
         if devices and devices.type == "tpu":
             parts = {Item("tpu", devices.name, region): count}
-        elif devices and machine.name.startswith("n1-"):
+        elif devices and gce.takes_cards(machine.name):
             parts[Item("gpu", devices.name, region)] = count
         offer = _offer("gke", machine.name, zones, accelerators.model(machine), count, parts)
         if {"on-demand", "reservation"}.isdisjoint(machine.modes):

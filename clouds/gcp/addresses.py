@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Literal, Self
 
-from accelfleet.catalog import tpu
+from accelfleet.catalog import gce, tpu
 
 User = Literal["pool", "tpu pool", "request"]
 """What runs on a reservation. TPUs have one more place to look."""
@@ -37,7 +37,7 @@ def machine_name(machine: str, cards: Iterable[tuple[str, int]]) -> str:
 
     Only N1's GPUs are not told by the machine type.
     """
-    attached = cards if machine.startswith(("n1-", "custom-")) else ()
+    attached = cards if gce.takes_cards(machine) else ()
     return machine + "".join(f" with {count} {card}" for card, count in attached)
 
 

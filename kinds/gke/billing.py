@@ -114,7 +114,7 @@ def machine(
         return {Item("tpu", hardware, region, mode): devices}
     mode = ON_DEMAND if mode == "reservation" else mode
     parts = {Item("gce", hardware, region, mode): 1.0}
-    if devices and hardware.startswith(("n1-", "custom-")):
+    if devices and gce.takes_cards(hardware):
         parts[Item("gpu", str(gpu).rpartition("-")[2], region, mode)] = devices
     return parts
 

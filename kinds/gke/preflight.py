@@ -191,7 +191,7 @@ def demand(cluster: str, key: str, pool: GkePoolSpec, home: str, site: Deployed)
     machine, gpus, chips = pool.gce_machine(), pool.gpus(), pool.tpu_slice()
     cards = [(str(machine.gke_accelerator), gpus.per_node)] if gpus else []
     goods = [] if "custom-" in machine.name else [("machineTypes", machine.name)]
-    if cards and machine.name.startswith(("n1-", "custom-")):
+    if cards and gce.takes_cards(machine.name):
         goods.append(("acceleratorTypes", cards[0][0]))
     path, zones, size = (cluster, "pools", key), pool.zone_paths(home), pool.vms()
     draws = list(quotas.of_disk(*pool.boot_disk(), min(zones)))
@@ -240,9 +240,7 @@ def draws(pool: Holding) -> Iterator[Draw]:
         return
     disk, gib = settings.get("nodeConfig.diskType"), settings.get("nodeConfig.diskSizeGb")
     found = list(quotas.of_disk(str(disk), int(gib or 0), zones[0]))
-    cards = (
-        settings.get("nodeConfig.guestAccelerators") if name.startswith(("n1-", "custom-")) else []
-    )
+    cards = settings.get("nodeConfig.guestAccelerators") if gce.takes_cards(name) else []
     seconds = float(str(settings.get("nodeConfig.maxRunDuration") or "0s").removesuffix("s"))
     with suppress(HardwareError):
         if not pool.reservation:

@@ -54,7 +54,7 @@ def _accelerator(name: str, region: str) -> Parts:
         assert host.accelerator
         if host.accelerator.type == "tpu":
             return {Item("tpu", name, region): 1}
-        card = {Item("gpu", name, region): 1} if host.name.startswith("n1-") else {}
+        card = {Item("gpu", name, region): 1} if gce.takes_cards(host.name) else {}
         choices.append({Item("gce", host.name, region): 1 / host.accelerator.per_node, **card})
     return _dearest(choices, Item("gce-share", name, region))
 

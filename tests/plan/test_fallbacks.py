@@ -10,7 +10,7 @@ from accelfleet.config.standing import Standing
 from accelfleet.kinds.common import FLEET_TYPE, LEDGER_TYPE
 from accelfleet.kinds.holding import Resource
 from accelfleet.kinds.stock import ABSENT, Stock
-from accelfleet.plan import expiry, fallbacks
+from accelfleet.plan import expiry, fallbacks, sold_out
 from accelfleet.plan.diff import diff
 from accelfleet.plan.fallbacks import Attempt, Verdict
 from accelfleet.plan.guard import naming
@@ -227,3 +227,19 @@ def test_an_end_outlasts_its_entry_until_the_pool_is_deleted():
     state, other = stack(until(10), 0), fleet(key="other")
     assert list(expiry.owed([*state, pool], other)) == ["main/gpu"]
     assert expiry.owed(state, other) == expiry.owed([*state, pool], fleet()) == {}
+
+
+@pytest.mark.parametrize(
+    ("kind", "pool", "search"),
+    [
+        ("eks", {"machine": "p5.48xlarge", "nodes": 4}, "p5.48xlarge --count 32"),
+        ("gke", {"gpu": "t4", "gpus_per_node": 2, "nodes": 3}, "t4 --count 6"),
+        ("gke", {"tpu": "v6e-16", "slices": 2}, "ct6e-standard-4t --count 32"),
+    ],
+)
+def test_a_sold_out_pool_gets_the_search_for_its_own_accelerators(kind, pool, search):
+    cluster = {"kind": kind, "pools": {"gpu": pool | {"fallbacks": [SPOT]}}}
+    homes = {"aws": {"region": "us-west-2"}, "gcp": {"project": "acme-ml", "zone": "us-central1-b"}}
+    file = parse_fleet({"name": "lab", "clusters": {"main": cluster}} | homes)
+    *_, last = sold_out.advice(file, "main/gpu", [Attempt(0, "sold out")])
+    assert f"`accelfleet find {search} --days 7`" in last
