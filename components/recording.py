@@ -13,7 +13,7 @@ from accelfleet.dynamic_providers.ledger import sealed
 from accelfleet.dynamic_providers.ownership import this_stack
 from accelfleet.kinds import whereabouts
 from accelfleet.plan import expiry
-from accelfleet.plan.guard import migrate, naming
+from accelfleet.plan.guard import migrate, naming, stack_cost
 from accelfleet.plan.guard.record import KEY, Record
 from accelfleet.plan.steps import resources_of
 
@@ -27,8 +27,8 @@ class Recorder:
             earlier = migrate.finished(before).homes
         except CloudError as error:
             raise pulumi.RunError(str(error)) from None
-        owed = expiry.owed(naming.named(before, spec), spec)
-        self.record = Record.of(spec, whereabouts.saved(spec, before, earlier), owed)
+        held, homes = naming.named(before, spec), whereabouts.saved(spec, before, earlier)
+        self.record = Record.of(spec, homes, expiry.owed(held, spec), stack_cost.left(held, spec))
         self._resources: list[pulumi.Resource] = []
         if not pulumi.runtime.is_dry_run():
             local_engines.note_engine()

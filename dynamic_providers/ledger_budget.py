@@ -55,7 +55,7 @@ def _before(
     """
     parents, finished = parents_of(state), stack_cost.last_finished(state)
     held = stack_cost.ours(one for resource in state for one in kinds.recorded(resource, parents))
-    files = FromFiles(fleet=None, wanted=after, applied=[*(finished or ()), *stated])
+    files = FromFiles(fleet=None, wanted=after, applied=stack_cost.applied(state, stated))
     recorded = billing.recorded(held, state, files)
     # Only the state has the version of a cluster whose file names none.
     versioned = {meter.name for meter in recorded if meter.since}

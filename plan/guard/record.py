@@ -37,8 +37,14 @@ class Record:
     """Plain data. The larger parts are JSON text, which the engine leaves as it is."""
 
     @classmethod
-    def of(cls, fleet: FleetSpec, homes: Iterable[Home] = (), owed: Terms | None = None) -> Self:
-        """`owed` are the terms of what the stack holds and the fleet no longer has."""
+    def of(
+        cls,
+        fleet: FleetSpec,
+        homes: Iterable[Home] = (),
+        owed: Terms | None = None,
+        left: Sequence[Meter] = (),
+    ) -> Self:
+        """`owed` and `left` are the terms and meters of what only the stack still has."""
         held = kinds.declared(fleet)
         return cls.with_parts(
             names=names.saved(fleet.as_written),
@@ -47,6 +53,7 @@ class Record:
             hidden=edits.hidden_texts(fleet),
             digests=digests(fleet),
             meters=cost.written(billing.declared(fleet, held)),
+            left=left and cost.written(left),
             homes=list(map(asdict, homes)),
             terms=terms.written({**(owed or {}), **terms.of(fleet)}),
         )
@@ -96,6 +103,10 @@ class Record:
         if not (text := self._part("meters")):
             return None
         return self._renamed(cost.parsed(text), todays)
+
+    def left(self, todays: Mapping[str, str]) -> list[Meter]:
+        """What had left the file and was yet to be deleted, if it had a price of its own."""
+        return self._renamed(cost.parsed(self._part("left")), todays)
 
     def terms(self, todays: Mapping[str, str]) -> dict[str, Term]:
         """Its choices and ends, under these names by first name."""

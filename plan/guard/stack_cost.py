@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
+from accelfleet import kinds
 from accelfleet.config.fleet import FleetSpec
 from accelfleet.kinds import billing
 from accelfleet.kinds.common import FLEET_TYPE
@@ -14,7 +15,7 @@ from accelfleet.plan.guard import budget, migrate, overlap, pricing
 from accelfleet.plan.guard.budget import PlanCost
 from accelfleet.plan.guard.counting import Counting, moment
 from accelfleet.plan.guard.losses import Readings, as_live, totals
-from accelfleet.plan.steps import root_of
+from accelfleet.plan.steps import parents_of, root_of
 
 
 def towards(
@@ -30,7 +31,7 @@ def towards(
     """
     wanted, before, after = cost.meters_of(fleet) if fleet else [], ours(before), ours(after)
     stated, finished = migrate.started_meters(state, wanted), last_finished(state)
-    files = FromFiles(fleet=fleet, wanted=wanted, applied=[*(finished or ()), *stated])
+    files = FromFiles(fleet=fleet, wanted=wanted, applied=applied(state, stated))
     swapping = any(one.type == swaps.MARK for one in state)
     limit = fleet.budget if fleet else None
     earlier = Counting.under(migrate.started_terms(state), limit, moment(fleet))
@@ -64,9 +65,9 @@ def overspent(
             )
         if not (seen and seen.spent):
             running.append(one)
-    applied = [*(last_finished(resources) or ()), *migrate.started_meters(resources, wanted)]
+    earlier = applied(resources, migrate.started_meters(resources, wanted))
     billed = billing.recorded(
-        running, resources, FromFiles(fleet=fleet, wanted=wanted, applied=applied)
+        running, resources, FromFiles(fleet=fleet, wanted=wanted, applied=earlier)
     )
     ending = Counting.under(migrate.started_terms(resources), fleet.budget, moment(fleet)).shares
     billed = Counting(shares=ending).over(billed)
@@ -85,6 +86,28 @@ def ours(holdings: Iterable[Holding]) -> list[Holding]:
 def last_finished(state: Sequence[Resource]) -> list[Meter] | None:
     """The meters of the last whole update, under today's names."""
     return migrate.finished(state).meters(root_of(state).names)
+
+
+def applied(state: Sequence[Resource], stated: Sequence[Meter]) -> list[Meter]:
+    """The meters of earlier files, with `stated`, those of the last update, at the end."""
+    todays, records = root_of(state).names, (migrate.finished(state), migrate.started(state))
+    left = [meter for record in records for meter in record.left(todays)]
+    return [*left, *(last_finished(state) or ()), *stated]
+
+
+def left(state: Sequence[Resource], fleet: FleetSpec) -> list[Meter]:
+    """What a stack holds at a price of its own, and the fleet lacks.
+
+    An update may fail to delete it, and no later file tells that price.
+    """
+    earlier = applied(state, migrate.started(state).meters(root_of(state).names) or ())
+    if all(meter.price is None for meter in earlier):
+        return []
+    wanted, parents = cost.meters_of(fleet), parents_of(state)
+    held = ours(one for resource in state for one in kinds.recorded(resource, parents))
+    billed = billing.recorded(held, state, FromFiles(fleet=None, wanted=wanted, applied=earlier))
+    keys = {meter.key for meter in wanted}
+    return [meter for meter in billed if meter.price is not None and meter.key not in keys]
 
 
 def grown(billed: Sequence[Meter], by_hand: Counter[str]) -> list[Meter]:

@@ -77,9 +77,10 @@ class Lab:
                 found[one.part or one.owner, one.machine] += one.count
         return +found
 
-    def pulumi(self, *words):
+    def pulumi(self, *words, **env):
         return subprocess.run(
             ["pulumi", *words, "--stack", "ml"],
+            env=os.environ | env,
             cwd=self._open.keywords["project_dir"],
             capture_output=True,
             text=True,
@@ -241,6 +242,20 @@ def test_a_request_leaves_a_silent_queue_and_heals_from_the_top(lab):
         assert [one.action for one in stack.heal()] == ["asked"]
         assert (zones(lab), stack.outputs().tpu_requests["t"].choice) == (["us-east5-a"], 0)
         assert stack.plan().changes == []
+
+
+def test_what_a_failed_update_did_not_delete_keeps_its_price(lab):
+    lab.write(GCP | {"tpu_requests": {"old": REQUEST | {"price": 25}}})
+    with lab.open() as stack:
+        stack.apply(stack.plan())
+        lab.write(requests(price=1))
+        lab.inject("sold-out", "us-east5-a")
+        stack.plan()
+        assert lab.pulumi(
+            "up", "--yes", "--skip-preview", ACCELFLEET_ALLOW_LOSS="tpu_requests/old"
+        ).returncode
+        assert lab.billed() == {("ml-old", "v5p-8"): 1}
+        assert stack.plan().cost.before.max == 4 * 25
 
 
 def test_a_refusal_that_is_no_stock_out_stops(lab):

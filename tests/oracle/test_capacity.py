@@ -43,9 +43,8 @@ class World:
         self.add()
         self.add()
 
-    def name(self, key, called=False):
-        own = self.pools[key].get("called", key) if called and key in self.pools else key
-        return f"tpu_requests/{own}" if self.kind == "tpu" else f"x/{own}"
+    def name(self, key):
+        return f"tpu_requests/{key}" if self.kind == "tpu" else f"x/{key}"
 
     def write(self):
         def keys(hardware):
@@ -164,7 +163,7 @@ class World:
 
     def findings(self, run, before, after):
         known = {**(self.applied or {}), **self.pools}
-        allowed = {
+        allowed = run.allowed | {
             self.name(key)
             for key, pool in known.items()
             if run.allowed & {self.name(key), self.name(key).replace(key, pool.get("called", key))}
