@@ -11,6 +11,7 @@ from accelfleet.config.fleet import FleetSpec
 from accelfleet.dynamic_providers import local_engines, process
 from accelfleet.dynamic_providers.ledger import sealed
 from accelfleet.dynamic_providers.ownership import this_stack
+from accelfleet.dynamic_providers.resource import GatedResource
 from accelfleet.kinds import whereabouts
 from accelfleet.plan import expiry
 from accelfleet.plan.guard import migrate, naming, stack_cost
@@ -42,6 +43,13 @@ class Recorder:
         return pulumi.ResourceOptions.merge(opts, pulumi.ResourceOptions(transformations=[note]))
 
     def outputs(self, concealed: Callable[[Any], Any]) -> dict[str, Any]:
-        done = pulumi.Output.all(*(resource.urn for resource in self._resources))
+        done = pulumi.Output.all(*map(_done, self._resources))
         parts = concealed(sealed(self.record.stored)).items()
         return {KEY: {key: pulumi.Output.all(done, part)[1] for key, part in parts}}
+
+
+def _done(resource: pulumi.Resource) -> pulumi.Output[Any]:
+    """A gated resource has its URN once the cloud accepts the request, which may still fail."""
+    if not isinstance(resource, GatedResource):
+        return resource.urn
+    return pulumi.Output.unsecret(resource.ready.apply(lambda _: None, run_with_unknowns=True))

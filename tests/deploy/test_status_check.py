@@ -57,6 +57,46 @@ def test_a_reservation_through_its_life_and_an_edit_that_fails(cloud, tmp_path):
         assert "c" in stack.status().unapplied
 
 
+REQUEST = """
+name: ml
+gcp: {project: acme-ml, zone: us-east5-a}
+tpu_requests: {t: {tpu: v5p-8, wait: true}}
+"""
+SLURM = """
+name: ml
+aws: {region: us-west-2}
+clusters:
+  c:
+    kind: hyperpod-slurm
+    pools:
+      head: {machine: ml.m5.xlarge, nodes: 1, role: controller, zone: usw2-az2}
+      gpu: {machine: ml.g5.xlarge, nodes: 2, zone: usw2-az2}
+"""
+
+
+@pytest.mark.parametrize(
+    ("fleet", "edit", "fault", "name"),
+    [
+        (REQUEST, ("v5p-8", "v5p-16"), ("fail-create", "t"), "tpu_requests/t"),
+        (SLURM, ("nodes: 2", "nodes: 3"), ("rollback-update", "c"), "c/gpu"),
+    ],
+    ids=["tpu", "hyperpod"],
+)
+def test_an_edit_that_the_cloud_accepts_and_then_fails_is_not_applied(
+    cloud, tmp_path, fleet, edit, fault, name
+):
+    file = tmp_path / "fleet.yaml"
+    file.write_text(fleet)
+    with opener(cloud)(file, create=True) as stack:
+        stack.apply(stack.plan())
+        file.write_text(fleet.replace(*edit))
+        inject(open_store(cloud), *fault)
+        plan = stack.plan()
+        with pytest.raises(DeployError):
+            stack.apply(plan, [loss.name for loss in plan.losses])
+        assert stack.status().unapplied == [name]
+
+
 def test_the_command_exits_5_and_says_when_nodes_go(deployed, rehearsal):
     rehearsal.start_from(deployed("aws"))
     store = open_store(rehearsal.directory)
