@@ -10,7 +10,7 @@ from unittest import mock
 import pulumi_eks
 from pulumi.runtime import rpc
 
-from accelfleet.components import Fleet
+from accelfleet.components import Fleet, standing
 from accelfleet.config.data import NOT_YET
 from accelfleet.dynamic_providers import forecast
 from accelfleet.dynamic_providers.ledger import LedgerProvider
@@ -48,6 +48,8 @@ def recorded(fleet):
 
     with (
         mock.patch.object(eks_component, "eks_child_inputs", noted),
+        # A new stack remembers no choice. With no engine, its state could not be read at all.
+        mock.patch.object(standing, "process", SimpleNamespace(resources=lambda _: [])),
         mock.patch.object(schema, "problems", lambda *_: []),  # Slow, and tested elsewhere.
         mock.patch.object(
             pulumi_eks.Cluster, "eks_cluster", property(lambda c: c.urn.apply(child))

@@ -79,6 +79,11 @@ SCRIPTS = ROOT / "tests" / "fixtures" / "released" / "0.1.0" / "slurm-scripts"
 ACCOUNT = "nodes@acme-ml.iam.gserviceaccount.com"
 BROUGHT = "C.network.subnets: [subnet-12345671, subnet-12345672]"
 TAINT = "[{key: a, value: b}]"
+SOONER, LATER = "'2098-01-01T00:00:00Z'", "'2099-01-01T00:00:00Z'"
+OBTAINABLE = [
+    *((base, "P", "c/p") for base in ("eks", "pod", "slurm", "gke")),
+    ("tpu", "tpu_requests.t", "tpu_requests/t"),
+]
 FLEET_WIDE = "labels: {a: b}, fit_nodes: false, priorities: {high: 90}, teams.red.weight: 5"
 
 # The fleet, the edit, and its losses. An edit may follow another, after `then`. In a path, C is
@@ -260,6 +265,20 @@ CASES = [
     ("tpu", "gcp.project: acme-two", "tpu_requests/t"),
     ("tpu", "tpu_requests.t.retain: true then tpu_requests: {}", ""),
     ("tpu", "tpu_requests.t: {tpu: v5p-32, topology: 2x2x4, adopt: true, price: 1}", ""),
+    *(
+        case
+        for base, at, name in OBTAINABLE
+        for case in (
+            (base, f"{at}.expires: {SOONER}", name),
+            (
+                base,
+                f"""{at}.expires: {SOONER} then {at}.expires: {LATER},
+                {at}.fallbacks: [{{capacity: spot}}], {at}.fallback_after: 5m""",
+                "",
+            ),
+        )
+    ),
+    ("gke", f"P.expires: {LATER} then P.expires: {SOONER}", "c/p"),
 ]
 NOT_TRIED = [
     "filesystem",  # Each key below it has a row of its own.
