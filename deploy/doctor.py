@@ -22,7 +22,7 @@ from accelfleet.config.outputs import Report
 from accelfleet.deploy import tools
 from accelfleet.deploy.engine import messages, project
 from accelfleet.deploy.errors import DeployError
-from accelfleet.dynamic_providers.process import backend_url
+from accelfleet.dynamic_providers.process import backend_folder, backend_url
 
 OLDEST_ENGINE = (3, 125)
 _PYTHON_HOSTS = ("pulumi-language-python", "pulumi-resource-pulumi-python")
@@ -151,10 +151,10 @@ def _backend(
             yield about("ok", f"Logged in to {place} as {user}")
         except CommandError as error:
             yield about("missing", _said(error), log_in)
-    elif not url.startswith("file://"):
+    elif not (on_disk := backend_folder(url, folder or Path())):
         detail = f"It is set to {url.partition(':')[0]} storage, which was not opened."
         yield about("unchecked", detail, "Run `pulumi stack ls --all`.")
-    elif os.access((folder or Path()) / Path(place.removeprefix("file://")).expanduser(), os.W_OK):
+    elif os.access(on_disk, os.W_OK):
         yield about("ok", place)
     else:
         yield about("missing", f"{place} is not a folder that you can write.", "Create it first.")

@@ -29,7 +29,7 @@ from accelfleet.deploy import (
 )
 from accelfleet.deploy.clusters import forgetting_the_gone, kubernetes_of
 from accelfleet.deploy.destroying import Destroyed
-from accelfleet.deploy.engine import holding_lock, project, reading_only, temporary
+from accelfleet.deploy.engine import holding_lock, project, reading_only, temporary, torn_files
 from accelfleet.deploy.engine.events import Event, Listener, OnEvent, veiled
 from accelfleet.deploy.engine.run import Engine, explained
 from accelfleet.deploy.engine.state import State
@@ -100,6 +100,7 @@ class FleetStack:
                 space = project.workspace(folder, variables)
                 temporary.confine(space, scratch)
                 reading_only.prepare(space, scratch)
+                torn_files.clear(space)
                 selected = project.select(space, name, create, None if stack else loaded.path, emit)
             yield cls(source, loaded, Engine(selected, emit, veil), scratch, bool(stack))
 

@@ -148,8 +148,7 @@ def stacks() -> list[str]:
 def backend(env: Mapping[str, str], start: Path) -> str:
     """Text that is the same for all who share a backend, and differs between backends."""
     url = backend_url(env, start) or _SERVICE
-    if url.startswith("file://"):
-        path = (start / Path(url.removeprefix("file://").partition("?")[0]).expanduser()).resolve()
+    if path := backend_folder(url, start):
         return f"file://{path} {_folder_id(path / '.pulumi')}"
     parts = urlsplit(url)
     placing = {key: value for key, value in parse_qsl(parts.query) if key in _PLACING}
@@ -157,6 +156,13 @@ def backend(env: Mapping[str, str], start: Path) -> str:
         placing.setdefault("storage_account", env.get("AZURE_STORAGE_ACCOUNT", ""))
     host = parts.netloc.rpartition("@")[2].replace("app.pulumi.com", "api.pulumi.com")
     return f"{parts.scheme}://{host}{parts.path.rstrip('/')} {sorted(placing.items())}"
+
+
+def backend_folder(url: str, start: Path) -> Path | None:
+    """Where a backend on disk is. None for any other."""
+    if not url.startswith("file://"):
+        return None
+    return (start / Path(url.removeprefix("file://").partition("?")[0]).expanduser()).resolve()
 
 
 def backend_url(env: Mapping[str, str], start: Path | None) -> str:

@@ -10,6 +10,7 @@ from contextlib import contextmanager, suppress
 import psutil
 import pytest
 
+from accelfleet.sandbox import record
 from accelfleet.sandbox.aws.resources import NODE_GROUPS
 from accelfleet.sandbox.faults import inject
 from accelfleet.sandbox.store import Store
@@ -302,3 +303,16 @@ def test_under_plain_pulumi_edits_spare_dependents_and_a_replacement_deletes_the
     old, new = objects(rehearsal, "compute-quota")
     assert (old["status"], new["spec"]["ClusterArn"]) == ("Deleted", cluster["arn"])
     assert old["modified"] < cluster["created"]
+
+
+def test_a_kill_while_the_engine_writes_to_a_folder_leaves_a_stack_that_opens(rehearsal):
+    rehearsal.write({"name": "ml", "gcp": GCP, "tpu_requests": {"t": {"tpu": "v5p-8"}}})
+    rehearsal.cli("up", "--yes")
+    beside = list((rehearsal.directory / "backend").rglob("*.attrs"))
+    assert "ml.json.attrs" in {file.name for file in beside}
+    for file in beside:
+        file.write_text("")
+    store = Store(rehearsal.directory, 0)
+    assert record.holdings(store)
+    rehearsal.cli("destroy", "--yes")
+    assert not record.holdings(store)
