@@ -13,6 +13,10 @@ from pathlib import Path
 from typing import Any
 
 SOLD_OUT = ("g6.xlarge", "g6.2xlarge", "g6.4xlarge")
+FAULTS = {
+    "slow-stockout": "The shortage shows while the provider waits",
+    "sold-out": "The create fails at once",
+}
 TARGETS = (4, 1.5)
 
 
@@ -36,17 +40,18 @@ def accelfleet(folder: Path, *words: str) -> str:
     return done.stdout
 
 
-def seconds_for_up(folder: Path, pools: int, sold_out: bool) -> float:
+def seconds_for_up(folder: Path, pools: int, fault: str | None) -> float:
     """A first `up`, which also builds the cluster."""
     shutil.rmtree(folder / "sandbox", ignore_errors=True)
     (folder / "fleet.yaml").write_text(json.dumps(fleet(pools)))
-    for machine in SOLD_OUT * sold_out:
-        accelfleet(folder, "sandbox", "inject", "sold-out", machine)
+    if fault:
+        for machine in SOLD_OUT:
+            accelfleet(folder, "sandbox", "inject", fault, machine)
     start = time.perf_counter()
     accelfleet(folder, "up", "fleet.yaml", "--sandbox", "--yes")
     seconds = time.perf_counter() - start
     made = json.loads(accelfleet(folder, "outputs", "fleet.yaml", "--sandbox", "--json"))["pools"]
-    if {made[f"main/gpu{n}"]["choice"] for n in range(pools)} != {len(SOLD_OUT) * sold_out}:
+    if {made[f"main/gpu{n}"]["choice"] for n in range(pools)} != {len(SOLD_OUT) if fault else 0}:
         sys.exit("A pool ended at the wrong choice.")
     return seconds
 
@@ -54,21 +59,23 @@ def seconds_for_up(folder: Path, pools: int, sold_out: bool) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=3)
-    cases = [(1, False), (1, True), (10, True)]
+    cases = [(1, None), *((pools, fault) for fault in FAULTS for pools in (1, 10))]
     with tempfile.TemporaryDirectory() as folder:
         # The cases take turns, so that a noisy minute falls on all.
         rounds = [
             [seconds_for_up(Path(folder), *case) for case in cases]
             for _ in range(parser.parse_args().rounds)
         ]
-    stocked, one, ten = map(statistics.median, zip(*rounds, strict=True))
-    print(
-        f"up with stock: {stocked:.1f} s; past three choices: {one:.1f} s; ten pools: {ten:.1f} s"
-    )
-    ratios = one / stocked, ten / one
-    for ratio, target in zip(ratios, TARGETS, strict=True):
-        print(f"  ratio: {ratio:.2f} (target: at most {target})")
-    sys.exit(any(ratio > target for ratio, target in zip(ratios, TARGETS, strict=True)))
+    seconds = dict(zip(cases, map(statistics.median, zip(*rounds, strict=True)), strict=True))
+    stocked, missed = seconds[1, None], False
+    print(f"up with stock: {stocked:.1f} s")
+    for fault, meaning in FAULTS.items():
+        one, ten = seconds[1, fault], seconds[10, fault]
+        print(f"{meaning}. Past three choices: {one:.1f} s; ten pools: {ten:.1f} s")
+        for ratio, target in zip((one / stocked, ten / one), TARGETS, strict=True):
+            print(f"  ratio: {ratio:.2f} (target: at most {target})")
+            missed |= ratio > target
+    sys.exit(missed)
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """Run one update of the engine, and put its failure into words."""
 
+import os
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
@@ -26,6 +27,7 @@ from accelfleet.kinds.holding import Holding
 from accelfleet.plan import swaps
 from accelfleet.plan.order import Stage
 from accelfleet.plan.stages import without_old_dependencies
+from accelfleet.plan.steps import Step, parents_of
 from accelfleet.plan.unfinished import unfinished
 
 
@@ -64,6 +66,7 @@ def run(
         plan=str(made.binding) if stage.bound else None,
         replace=list(filter(stage.reaches, made.replace)),
         target=list(targets) if targets else None,
+        parallel=_at_once(made.steps),
         show_secrets=False,
     )
     try:
@@ -83,6 +86,20 @@ def run(
         if swap:
             permit_file.unlink(missing_ok=True)  # The next preview is not of an adding stage.
     return FleetOutputs.model_validate({name: one.value for name, one in result.outputs.items()})
+
+
+def _at_once(steps: Sequence[Step]) -> int:
+    """How many steps the engine may run together: its own four to a core, and one for each pool.
+
+    A pool's step lasts until its nodes come, so pools with no stock would hold up all the rest.
+    """
+    parents = parents_of(step.resource for step in steps)
+    pools = sum(
+        any(one.sort.role == "pool" for one in kinds.recorded(step.resource, parents))
+        for step in steps
+        if step.op != "same"
+    )
+    return 4 * (os.cpu_count() or 1) + pools
 
 
 def _in_a_swap(error: Exception, stage: Stage, engine: Engine) -> Exception:

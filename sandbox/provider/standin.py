@@ -85,7 +85,8 @@ def serve_providers(store: Store) -> Iterator[str]:
     ports, planes = [], Planes()
     with ExitStack() as servers:
         for package in schema.PACKAGES:
-            server = grpc.server(ThreadPoolExecutor(16))
+            # A real provider takes any number of calls at once. A thread starts only when needed.
+            server = grpc.server(ThreadPoolExecutor(1024))
             provider_pb2_grpc.add_ResourceProviderServicer_to_server(
                 StandIn(package, store, planes), server
             )

@@ -6,6 +6,7 @@ import signal
 import subprocess
 import time
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import yaml
@@ -256,6 +257,19 @@ def test_what_a_failed_update_did_not_delete_keeps_its_price(lab):
         ).returncode
         assert lab.billed() == {("ml-old", "v5p-8"): 1}
         assert stack.plan().cost.before.max == 4 * 25
+
+
+def test_more_pools_wait_at_once_than_the_engine_would_let_on_two_cores(lab):
+    """Stock comes only when all ten have asked for it."""
+    lab.write(one_cluster("gke", {f"gpu{n}": L4 for n in range(10)}))
+    lab.inject("slow-stockout", L4["machine"])
+    with lab.open() as stack, ThreadPoolExecutor(1) as pool:
+        applied = pool.submit(stack.apply, stack.plan())
+        while len(lab.billed()) < 10 and not applied.done():
+            time.sleep(0.2)
+        lab.inject("clear", L4["machine"])
+        applied.result()
+    assert list(lab.billed().values()) == [2] * 10
 
 
 def test_a_refusal_that_is_no_stock_out_stops(lab):
