@@ -47,7 +47,7 @@ live-test: install
 	PYTHONPATH=scripts exec "$(BIN)/python" -m live $(ARGS)
 
 bench: install
-	for script in benchmarks/*.py; do "$(BIN)/python" $$script || exit; done
+	status=0; for script in benchmarks/*.py; do "$(BIN)/python" $$script || status=1; done; exit $$status
 
 docs: install
 	"$(BIN)/python" scripts/generate_docs.py
