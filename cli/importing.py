@@ -20,16 +20,20 @@ def import_(
         str,
         typer.Argument(
             metavar="SOURCE",
-            help="An eksctl or CreateCluster file, hyperpod:NAME or tpu:PROJECT/ZONE.",
+            help="An eksctl or CreateCluster file, eks:NAME, gke:PROJECT/LOCATION/NAME, "
+            "hyperpod:NAME or tpu:PROJECT/ZONE.",
         ),
     ],
     region: Annotated[
         str | None, typer.Option(metavar="R", help="The AWS region, where SOURCE does not say.")
     ] = None,
+    adopt: Annotated[
+        bool, typer.Option("--adopt", help="Have `up` take over an EKS or GKE cluster's pools.")
+    ] = False,
     sandbox: Annotated[bool, typer.Option("--sandbox", help="Read from the local cloud.")] = False,
     as_json: Annotated[bool, typer.Option("--json", help="Print only JSON.")] = False,
 ) -> None:
-    """Print a fleet file for a cluster definition, a live HyperPod cluster or live TPU requests."""
+    """Print a fleet file for a cluster definition, a live cluster or live TPU requests."""
     from accelfleet.importers.formats import import_file
 
     if region is not None and not re.fullmatch(r"[a-z]{2,4}(-[a-z]+)+-[0-9]", region):
@@ -37,10 +41,13 @@ def import_(
         raise Failure(message, Status.BAD_INPUT)
     scheme, colon, name = source.partition(":")
     with ExitStack() as cleanup:
-        if colon and scheme in ("hyperpod", "tpu"):
+        if colon and scheme in ("eks", "gke", "hyperpod", "tpu"):
             if sandbox:
                 enter(cleanup)
-            imported = _live(scheme, name, region)
+            imported = _live(scheme, name, region, adopt)
+        elif adopt:
+            message = "--adopt is for a live cluster. Name it as in eks:NAME, or remove --adopt."
+            raise Failure(message, Status.BAD_INPUT)
         else:
             imported = import_file("/dev/stdin" if source == "-" else source, region)
     for field in imported.left:
@@ -55,8 +62,16 @@ def import_(
         sys.stdout.buffer.write(imported.text.encode())  # A fleet file is UTF-8 in any locale.
 
 
-def _live(scheme: str, name: str, region: str | None) -> "Imported":
-    """Each importer loads its own cloud's SDK."""
+def _live(scheme: str, name: str, region: str | None, adopt: bool) -> "Imported":
+    """Each importer loads its own cloud's SDK. HyperPod's and the TPU requests' always adopt."""
+    if scheme == "eks":
+        from accelfleet.cli.import_eks import import_eks
+
+        return import_eks(name, region, adopt)
+    if scheme == "gke":
+        from accelfleet.cli.import_gke import import_gke
+
+        return import_gke(name, region, adopt)
     if scheme == "tpu":
         from accelfleet.cli.import_tpu import import_tpu
 

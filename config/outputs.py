@@ -69,6 +69,8 @@ class PoolOutputs(Report):
     slots: Slots | None = None
     drain: bool | None = None
     """True while the pool starts no new job."""
+    managed: bool | None = None
+    """False if another tool owns it."""
     choice: int | None = None
     """With `fallbacks`: 0 for the pool as written, 1 for its first fallback, and so on."""
     emptied: bool | None = None

@@ -17,7 +17,10 @@ Converter = Callable[[Source, str | None], dict[str, Any]]
 
 def import_file(path: str | Path, region: str | None = None) -> Imported:
     """Turn an eksctl file or a HyperPod CreateCluster file into a fleet. Raises `FleetError`."""
-    wanted = "an eksctl file or a CreateCluster file, or else hyperpod:NAME or tpu:PROJECT/ZONE"
+    wanted = (
+        "an eksctl file or a CreateCluster file, or else eks:NAME, gke:PROJECT/LOCATION/NAME, "
+        "hyperpod:NAME or tpu:PROJECT/ZONE"
+    )
     source = Source.parse(read_bytes(Path(path), wanted), str(path))
     groups = source.root.value if isinstance(source.root.value, list) else ()
     if any(at(one, "InstanceGroupName") for one in groups):

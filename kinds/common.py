@@ -30,6 +30,8 @@ OBTAINING = (
 )
 POOL = Edit("price nodes slots drain", "", HARMLESS)
 """Sizes are compared apart from settings."""
+TAKEOVER = Edit("managed adopt", "", HARMLESS)
+"""`kinds/takeover.py` refuses each change of these that would cost a node."""
 
 
 def fleet_settings(fleet: FleetSpec, cloud: str) -> Json:

@@ -13,7 +13,7 @@ from typing import Any
 import yaml
 
 from accelfleet.catalog.nodes import DEVICES
-from accelfleet.config.cluster import DRAIN, POOL_LABEL, SYSTEM_POOL
+from accelfleet.config.cluster import DRAIN, SYSTEM_POOL
 from accelfleet.config.gke.labels import NETWORK_PROFILE_LABEL
 from accelfleet.config.outputs import PoolOutputs
 from accelfleet.config.teams import (
@@ -161,7 +161,7 @@ class QueueSpecs:
         pool = self.pools[name]
         # Flavors that are deployed lack this label. A job takes it from the pool's selector.
         labels = {k: v for k, v in pool.node_selector.items() if k != NETWORK_PROFILE_LABEL}
-        spec: Fields = {"nodeLabels": labels | {POOL_LABEL: name}}
+        spec: Fields = {"nodeLabels": labels}
         tolerations = pool.tolerations[:_MOST_TOLERATIONS]
         return spec | ({"tolerations": tolerations} if tolerations else {})
 

@@ -43,6 +43,8 @@ class TeamQueues(pulumi.ComponentResource):
         pools: Pools,
         bucket: pulumi.Input[str] | None = None,
         tolerations: Sequence[Mapping[str, str]] = (),
+        kubeconfig: pulumi.Input[str] | None = None,
+        existing: bool = False,
         opts: pulumi.ResourceOptions | None = None,
     ) -> None:
         refuse(sharing.problems_on("kueue", pools))

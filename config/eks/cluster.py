@@ -25,6 +25,7 @@ from accelfleet.config.names import EKS_CLUSTER, NODE_GROUP, NameClaim, collisio
 from accelfleet.config.outputs import PoolOutputs
 from accelfleet.config.pending import INPUT
 from accelfleet.config.slots import SlotPolicy
+from accelfleet.config.takeover import Kueue, Takeable, takeover_problems
 
 DEVICE_LABEL = "accelfleet.io/accelerator"
 EFA_LABEL = "accelfleet.io/efa"
@@ -51,7 +52,7 @@ def node_group_name(cluster: str, pool: str) -> str:
     return f"{name[:54]}-{hashlib.sha256(name.encode()).hexdigest()[:8]}"
 
 
-class EksPoolSpec(KubernetesPool):
+class EksPoolSpec(Takeable, KubernetesPool):
     """A managed node group. Its image, plugins, taints and interfaces follow from `machine`."""
 
     SHOWN = "version placement_group zones other_machines tags node_role node_policies"
@@ -59,6 +60,7 @@ class EksPoolSpec(KubernetesPool):
     MODES = ("on-demand", "spot", "reservation", "capacity_block")
     MAX_NODES = 5000
     CLOUD_RULE = NODE_GROUP
+    CLOUD_LABEL = "eks.amazonaws.com/nodegroup"
 
     nodes: StartingSize
     """A number, or `{min, max}` to autoscale, with `start` to begin above `min`."""
@@ -166,7 +168,7 @@ class EksPoolSpec(KubernetesPool):
 
     def node_taints(self, machine: Ec2Type) -> list[Taint]:
         key = machine.accelerator and DEVICES[machine.accelerator.type]
-        if not key or any(taint.key == key for taint in self.taints):
+        if not key or self.made_elsewhere or any(taint.key == key for taint in self.taints):
             return self.taints
         return [Taint(key=key, value="true"), *self.taints]
 
@@ -239,7 +241,11 @@ class EksPoolSpec(KubernetesPool):
         self, cluster: str, name: str, machine: Ec2Type, slots: SlotPolicy | None
     ) -> PoolOutputs:
         outputs = super().describe(cluster, name, machine, slots)
-        return outputs.model_copy(update={"names": [self.group_name(cluster, name)]})
+        group = self.group_name(cluster, name)
+        own: Json = {"names": [group], "managed": None if self.managed else False}
+        if self.by_cloud_label:
+            own["node_selector"] = {self.CLOUD_LABEL: group}
+        return outputs.model_copy(update=own)
 
 
 def _unlike(machine: Ec2Type, other: Ec2Type) -> str | None:
@@ -269,6 +275,8 @@ class EksSpec(KubernetesClusterSpec):
     """Install JobSet, so that `accelfleet job --restarts` can restart a job's pods together."""
     install: list[ExtraName] = []
     """Drivers and controllers, each with an IAM role of its own."""
+    kueue: Kueue = "install"
+    """Write `existing` if your cluster has Kueue. The teams then get their queues in that one."""
 
     @property
     def all_pools(self) -> dict[str, EksPoolSpec]:
@@ -282,6 +290,13 @@ class EksSpec(KubernetesClusterSpec):
 
     def plane_name(self, name: str) -> str:
         return self.kubernetes.existing or self.name_in_cloud(name)
+
+    def problems(self) -> Iterator[Problem]:
+        yield from super().problems()
+        theirs = bool(self.kubernetes.existing)
+        yield from takeover_problems(
+            self.pools, self.kueue, existing=theirs, key="kubernetes.existing"
+        )
 
     def problems_in(
         self, name: str, cloud: AwsSettings, labels: Mapping[str, str]

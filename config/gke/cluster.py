@@ -31,6 +31,7 @@ from accelfleet.config.names import GKE_CLUSTER
 from accelfleet.config.outputs import PoolOutputs
 from accelfleet.config.pending import INPUT, is_known
 from accelfleet.config.slots import SlotPolicy
+from accelfleet.config.takeover import Kueue, takeover_problems
 
 _MAX_NAME = 40
 _MAX_PREFIX = 48
@@ -92,6 +93,8 @@ class GkeSpec(ClusterSpec):
     """Let GKE create pools for pods that fit none of yours. Give `true`, or limits."""
     jobset: bool | None = None
     """Install JobSet. Default: when a pool has multi-host TPU slices."""
+    kueue: Kueue = "install"
+    """Write `existing` if your cluster has Kueue. The teams then get their queues in that one."""
     buckets: Buckets = Buckets.model_construct()
     """Your own buckets, and what a destroy does to new ones and to the image registry."""
     security_group: SecurityGroup | None = None
@@ -127,6 +130,8 @@ class GkeSpec(ClusterSpec):
             for key in _OF_THE_CONTROL_PLANE:
                 if getattr(self, key) != GkeSpec.model_fields[key].default:
                     yield Problem((key,), f"An existing cluster keeps its own {key}. Remove this.")
+        theirs = bool(self.existing)
+        yield from takeover_problems(self.pools, self.kueue, existing=theirs, key="existing")
         if self.protect and self.buckets.force_destroy:
             yield Problem(
                 ("buckets", "force_destroy"), "`force_destroy` contradicts `protect`. Remove one."

@@ -25,6 +25,7 @@ from accelfleet.config.money import OwnPrice
 from accelfleet.config.names import NODE_POOL, Named
 from accelfleet.config.outputs import Bounds, PoolOutputs
 from accelfleet.config.slots import SlotPolicy
+from accelfleet.config.takeover import Takeable
 
 MAX_CLUSTER_NODES = 65_000
 
@@ -45,12 +46,13 @@ class GkeCapacity(Purchase):
     """The word."""
 
 
-class GkePoolSpec(Obtainable, GkeHardwareSpec, Named):
+class GkePoolSpec(Obtainable, GkeHardwareSpec, Takeable, Named):
     """Nodes of one kind on GKE."""
 
     SHOWN = "zone zones version"
 
     CLOUD_RULE = NODE_POOL
+    CLOUD_LABEL = "cloud.google.com/gke-nodepool"
 
     nodes: Size | None = None
     """A number, or `{min, max}` to autoscale. Default: 1; with `flex-start` or `queued`, 0 to 1."""
@@ -207,6 +209,7 @@ class GkePoolSpec(Obtainable, GkeHardwareSpec, Named):
             slots=slots_of(name, slots.overlaid(self.slots), node),
             drain=self.drain or None,
             emptied=self.emptied or None,
+            managed=None if self.managed else False,
         )
 
     def problems(self) -> Iterator[Problem]:

@@ -11,7 +11,7 @@ from accelfleet.config.data import NOT_YET, Json, at, digest
 from accelfleet.config.eks.cluster import EksPoolSpec, EksSpec, node_group_name
 from accelfleet.config.fleet import FleetSpec
 from accelfleet.kinds.aws import holdings as aws
-from accelfleet.kinds.common import NAMES, OBTAINING, POOL, bounds, pool_of, sized
+from accelfleet.kinds.common import NAMES, OBTAINING, POOL, TAKEOVER, bounds, pool_of, sized
 from accelfleet.kinds.holding import (
     HARMLESS,
     RECREATED,
@@ -58,7 +58,9 @@ CLUSTER = Sort(
     [
         *aws.CLUSTER_EDITS,
         Edit("network.security_groups", "", HARMLESS),  # Each pool has a setting for them.
-        Edit("charts jobset install", "version enabledClusterLogTypes tags tagsAll", HARMLESS),
+        Edit(
+            "charts jobset install kueue", "version enabledClusterLogTypes tags tagsAll", HARMLESS
+        ),
         Edit("", "vpcConfig.publicAccessCidrs vpcConfig.endpointPublicAccess", HARMLESS),
     ],
     created=("{name}", "roleArn", "roleArn"),
@@ -70,6 +72,7 @@ GROUP = Sort(
     "aws:eks/nodeGroup:NodeGroup",
     [
         POOL,
+        TAKEOVER,
         *NAMES,
         *OBTAINING,
         Edit("machine capacity efa placement_group disk_gib node_role", "", RELEASED),
@@ -151,6 +154,7 @@ def declared(fleet: FleetSpec, files: Mapping[Any, bytes] | None) -> Iterator[Ho
                 cluster=name,
                 place=aws.located(home, f"{plane}:{pool.group_name(prefix, key)}"),
                 settings=_settings(spec, pool, node_group_name(prefix, pool.first_name(key))),
+                borrowed=not pool.managed,
                 **sized(pools[key]),
             )
 

@@ -22,6 +22,7 @@ from accelfleet.kinds.common import (
     NAMES,
     OBTAINING,
     POOL,
+    TAKEOVER,
     bounds,
     fleet_settings,
     pool_of,
@@ -93,7 +94,7 @@ CLUSTER = Sort(
         Edit("auto_provisioning", "clusterAutoscaling", HARMLESS),
         Edit("security_group", "authenticatorGroupsConfig", HARMLESS),
         Edit("protect", "deletionProtection removeDefaultNodePool", HARMLESS),
-        Edit("network.nat jobset", "resourceLabels effectiveLabels pulumiLabels", HARMLESS),
+        Edit("network.nat jobset kueue", "resourceLabels effectiveLabels pulumiLabels", HARMLESS),
         # Each pool or bucket that these reach has a setting of its own for them.
         Edit("zone service_account buckets", "", HARMLESS),
     ],
@@ -106,6 +107,7 @@ NODE_POOL = Sort(
     "gcp:container/nodePool:NodePool",
     [
         POOL,
+        TAKEOVER,
         *NAMES,
         *OBTAINING,
         Edit("machine gpu gpus_per_node tpu topology hardware", "placementPolicy", RELEASED),
@@ -206,6 +208,7 @@ def declared(fleet: FleetSpec, files: Mapping[Any, bytes] | None) -> Iterator[Ho
                     name,
                     {"id": f"{path}/nodePools/{physical}"},
                     settings=settings,
+                    borrowed=not pool.managed,
                     **sized(pools[key], (vms.min, vms.max)),
                 )
 

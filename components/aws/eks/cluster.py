@@ -74,6 +74,8 @@ class EksCluster(KubernetesCluster[EksSpec]):
             self.sharing,
             pools=self.pools,
             tolerations=tolerations,
+            kubeconfig=self.kubeconfig if spec.kubernetes.existing else None,
+            existing=spec.kueue == "existing",
             opts=self._child(*running, *first, *extra),
         )
         self.teams = self.queues.teams

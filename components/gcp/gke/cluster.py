@@ -220,6 +220,8 @@ class GkeCluster(Cluster):
             sharing,
             pools=self.pools,
             bucket=self.storage.bucket_names["jobs"] if mounted else None,
+            kubeconfig=self.kubeconfig if self._spec.existing else None,
+            existing=self._spec.kueue == "existing",
             opts=pulumi.ResourceOptions(parent=self, providers=[self.kubernetes], depends_on=ready),
         )
         self.teams = self.queues.teams

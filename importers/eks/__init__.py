@@ -1,0 +1,1 @@
+"""A live EKS cluster, as a fleet."""

@@ -1,0 +1,1 @@
+"""A live GKE cluster, as a fleet."""
