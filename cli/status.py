@@ -141,7 +141,7 @@ def _remarks(pool: PoolStatus) -> str:
     if pool.draining:
         left = f"draining, and still runs {runs(pool.jobs)}" if pool.jobs else "drained and empty"
         remarks.append("draining, and its jobs could not be read" if pool.empty is None else left)
-    remarks += ["not in the fleet"] * (not pool.managed)
+    remarks += ["not managed" if pool.in_fleet else "not in the fleet"] * (not pool.managed)
     return ", ".join(filter(None, [*_terms(pool), *remarks, pool.message]))
 
 

@@ -28,20 +28,15 @@ def kubernetes_of(state: State) -> dict[str, Kubernetes]:
     The providers have the kubeconfigs even after a failed `up`, which leaves no outputs.
     """
     parents = parents_of(state.resources)
-    names = {
-        kinds.unit_of(resource.urn, parents): holding.cluster or holding.name
-        for resource, holding in state.held
-        if holding.sort.role in ("cluster", "pool")
-    }
     types = {resource.urn: resource.type for resource in state.resources}
     found = {}
     for one in state.resources:
         # pulumi-eks has a provider of its own, which leaves the fleet's profile out.
         ours = types.get(one.parent, "").startswith("accelfleet:")
         if one.type == "pulumi:providers:kubernetes" and ours:
-            name = names.get(kinds.unit_of(one.urn, parents))
-            if name and (reader := reader_of(one)):
-                found[name] = reader
+            first = kinds.owner_of(one.urn, parents)
+            if first and (reader := reader_of(one)):
+                found[one.names.get(first, first)] = reader
     return found
 
 

@@ -124,6 +124,10 @@ def draft(
         expired=sorted(expired(fleet.as_written, moment(fleet))),
     )
     swap = swapping.swap_of(plan, steps, loaded, binding)
+    notes += [
+        f"{name} leaves the stack, and keeps running for another tool to manage."
+        for name in sorted({one.name for one in state.unmanaged if one not in state.watched})
+    ]
     notes += [*plan.notes, *open_pools.notes(fleet, plan.added)]
     notes += [*swaps.notes(plan, swap), *map(str, loaded.merge_warnings)]
     notes = list(map(engine.veil.over, notes))
@@ -326,6 +330,8 @@ def _urns_of(name: str, state: State) -> list[str]:
 
     A HyperPod group is no resource of its own, and a control plane is not rebuilt.
     """
+    if any(one.name == name for one in state.unmanaged):
+        raise BadRequest(f"{name} has `managed: false`. Replace it with the tool that owns it.")
     known: dict[str, list[str]] = {}
     for resource, holding in state.held:
         whole = holding.sort.role in ("cluster", "request") and resource.type in forecast.TYPES

@@ -42,7 +42,7 @@ class Expired(Report):
 
 
 def expire(read_state: Callable[[], State], lock: Lock, fleet: FleetSpec) -> list[Expired]:
-    """Release each that still holds something. Of `fleet`, only the identities are used.
+    """Release each that still holds something. Of `fleet`, only identities and `managed` count.
 
     The lock is taken only if there is work, and everything is then read again.
     """
@@ -135,11 +135,12 @@ class _DueRequest(_Due):
 def _due(state: State, fleet: FleetSpec) -> Iterator[_Due]:
     ends, now = expiry.applied(state.resources), choices.now()
     clouds = Clouds(fleet.aws, fleet.gcp)
+    theirs = {one.name for one in state.unmanaged}
     pending = state.deployment.get("pending_operations") or []
     unrecorded = [op["resource"] for op in pending if op["type"] == "creating"]
     for resource, held in State({"resources": state.records + unrecorded}, state.fleet).held:
         due = {"pool": _Due, "request": _DueRequest}.get(held.sort.role)
-        if due and held.name in ends and ends[held.name] <= now:
+        if due and held.name in ends.keys() - theirs and ends[held.name] <= now:
             yield due(resource, held, ends[held.name], clouds)
 
 

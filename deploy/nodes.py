@@ -46,6 +46,8 @@ class Census:
     """By cluster, where its Kubernetes answered."""
     unreached: dict[str, str] = field(default_factory=dict)
     """By cluster, why it did not."""
+    unmanaged: Collection[str] = ()
+    """The pools that other tools own."""
 
     @property
     def notes(self) -> list[str]:
@@ -100,7 +102,7 @@ def pools_named(state: State, name: str) -> set[str]:
 
     `name` is `cluster/pool`, `tpu_requests/name`, or either half alone.
     """
-    known = {one.name for one in state.holdings if one.sort.role in ("pool", "request")}
+    known = set(_pools([*state.holdings, *state.watched], None))
     if found := {pool for pool in known if name in (pool, *pool.split("/"))}:
         return found
     raise BadRequest(f"The stack has no pool {name!r}. {nearest(name, known)}")
@@ -123,13 +125,13 @@ def census(
         recorded[resource.urn].append(holding)
     sources = [
         (one, siblings)
-        for siblings in recorded.values()
+        for siblings in [*recorded.values(), *([one] for one in state.watched)]
         for one in siblings
         if kinds.lists_nodes(one) and one.place and _pools(siblings, pools)
     ]
     homes = {one.cluster or one.name for one, _ in sources}
     apis = {name: api for name, api in kubernetes_of(state).items() if name in homes}
-    result = Census()
+    result = Census(unmanaged={one.name for one in state.unmanaged})
 
     def read(one: Holding, siblings: Sequence[Holding]) -> tuple[list[Vm], dict[str, str]]:
         vms = kinds.of(one).nodes(clouds, one, siblings)
@@ -224,6 +226,11 @@ class Mending(Report):
 
 def reach(found: Census, action: Mend, id_: str) -> tuple[Mending, list[Vm]]:
     vm, _ = found.named(id_)[0]
+    if vm.holding.name in found.unmanaged:
+        raise BadRequest(
+            f"{id_} is in {vm.holding.name}, which has `managed: false`, so nothing was changed. "
+            "Use the tool that owns the pool, or adopt it."
+        )
     if sentence := vm.cannot.get("replace" if action == "report" else action):
         raise BadRequest(sentence)
     if action == "report" and action not in vm.labels:
@@ -284,6 +291,8 @@ def mend(
 
 
 def upgradable(state: State, pool: str) -> Holding:
+    if any(one.name == pool for one in state.unmanaged):
+        raise BadRequest(f"{pool} has `managed: false`. Upgrade it with the tool that owns it.")
     for one in state.holdings:
         if one.name == pool and one.sort.role == "pool":
             if not kinds.of(one).upgrade:

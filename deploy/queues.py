@@ -64,7 +64,8 @@ class Clusters:
                 )
 
         def failure(pool: str) -> str | None:
-            held = [one for one in state.holdings if one.name == pool and one.sort.role == "pool"]
+            every = [*state.holdings, *state.watched]
+            held = [one for one in every if one.name == pool and one.sort.role == "pool"]
             seen = read_all(clouds_of(fleet), held).values()
             return next((s.message for s in seen if s.message and s.status != UNREAD), None)
 

@@ -59,6 +59,13 @@ def declared(fleet: FleetSpec, files: Mapping[Path, bytes] | None = None) -> lis
     return [names.with_origin(one, firsts) for kind in KINDS for one in kind.declared(fleet, files)]
 
 
+def unmanaged(fleet: FleetSpec | None) -> list[Holding]:
+    """The pools that other tools own. No state records them, so only what asks here sees them."""
+    if not fleet or all(pool.managed is None for pool in fleet.named_pools().values()):
+        return []
+    return [one for one in declared(fleet, {}) if one.is_unmanaged]
+
+
 def recorded(resource: Resource, parents: Mapping[str, str]) -> list[Holding]:
     """What a resource of the state holds.
 
@@ -68,7 +75,7 @@ def recorded(resource: Resource, parents: Mapping[str, str]) -> list[Holding]:
 
 
 def _by_first_names(resource: Resource, parents: Mapping[str, str]) -> list[Holding]:
-    owner = _owner(resource.urn, parents)
+    owner = owner_of(resource.urn, parents)
     if owner is None or not resource.custom:
         return []
     sorts = [sort for sort in KIND_OF if sort.token == resource.type]
@@ -145,7 +152,7 @@ def unit_of(urn: str, parents: Mapping[str, str]) -> str | None:
     return unit
 
 
-def _owner(urn: str, parents: Mapping[str, str]) -> str | None:
+def owner_of(urn: str, parents: Mapping[str, str]) -> str | None:
     """The first name of the cluster or request that a resource belongs to."""
     if not (unit := unit_of(urn, parents)):
         return None

@@ -19,6 +19,8 @@ _RESERVATIONS = (
     "TrainingPlanArn",
     "nodeConfig.reservationAffinity.values",
     "queuedResource.reservationName",
+    "capacity.reservation",
+    "capacity.capacity_block",
 )
 
 
@@ -168,13 +170,18 @@ class Holding:
         return self.nodes[0] if self.nodes and self.nodes[0] == self.nodes[1] else None
 
     @property
+    def is_unmanaged(self) -> bool:
+        """Whether it is a pool that another tool owns."""
+        return self.borrowed and self.sort.role == "pool"
+
+    @property
     def accelerators(self) -> int:
         """Its accelerators, at its largest."""
         return round(self.per_node * self.nodes[1]) if self.nodes else 0
 
     @property
     def reservation(self) -> str | None:
-        """Of a recorded pool or request: the reservation or training plan, as it was sent."""
+        """Of a pool or request: the reservation or training plan, as it was sent."""
         named = next((self.settings[key] for key in _RESERVATIONS if key in self.settings), None)
         return named[0] if isinstance(named, list) else named
 

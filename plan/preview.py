@@ -92,7 +92,7 @@ def sides_of(
     after: list[Holding] = []
     for step in steps:
         forecast = forecasts.get(step.resource.urn, Forecast())
-        old = step.old
+        old = step.old or (step.new if step.imported else None)
         if forecast.inputs is not None:
             old = replace(old or step.resource, inputs=forecast.inputs)
         held = kinds.recorded(old, parents) if old else []
@@ -102,7 +102,9 @@ def sides_of(
             seen |= {one.key: gone for one in held if one.sort.role != "team"}
         before += (_described(one, declared | deployed.pools) for one in held)
         after += (_described(one, declared) for one in _new_side(step, parents))
-    return before, after, seen
+    # No step changes these, and they are billed before the plan as they are after it.
+    theirs = kinds.unmanaged(fleet)
+    return [*before, *theirs], [*after, *theirs], seen
 
 
 def _new_side(step: Step, parents: Mapping[str, str]) -> Iterator[Holding]:
@@ -141,8 +143,8 @@ def _change(step: Step, forecasts: Mapping[str, Forecast]) -> Change:
     details = []
     if forecast := forecasts.get(resource.urn):
         details = [forecast.spent] if forecast.spent and step.old else list(forecast.drift)
-        if not step.old and forecast.inputs is not None:
-            details.insert(0, "it exists, and is taken over")
+    if step.imported or (forecast and not step.old and forecast.inputs is not None):
+        details.insert(0, "it exists, and is taken over")
     if step.op == "delete" and resource.type == "kubernetes:core/v1:Namespace":
         details = ["with the jobs and volume claims in it"]
     if step.op in ("delete", "replace") and step.old and step.old.retained:

@@ -27,6 +27,8 @@ class Step:
     """The inputs that differ; in a replacement, those that force it."""
     paths: tuple[str, ...] | None = None
     """The same down to the leaves, where the provider tells."""
+    imported: bool = False
+    """The object is in its cloud already, and the step begins by recording it."""
 
     @property
     def resource(self) -> Resource:
@@ -36,22 +38,27 @@ class Step:
 
 
 def from_events(events: Iterable[StepEventMetadata]) -> list[Step]:
-    """One step for each resource: a replacement's own create and delete are left out."""
+    """One step for each resource: a replacement's own create and delete are left out.
+
+    An import counts as a create, unless the engine goes on to change what it has imported.
+    """
     events = list(events)
     replaced = {event.urn for event in events if event.op.value == "replace"}
+    imported = {event.urn for event in events if event.op.value == "import"}
+    followed = {event.urn for event in events if event.op.value in ("same", "update", "replace")}
     steps = []
     for event in events:
         op = event.op.value
         # The old half of an earlier replacement, whose deletion is still owed.
         if op == "delete-replaced" and event.urn not in replaced:
             op = "delete"
-        if op == "import":  # It takes over what an earlier destroy left.
-            steps.append(Step("create", None, _resource(event.new)))
+        if event.urn in imported and op == ("same" if event.urn in followed else "import"):
+            steps.append(Step("create", None, _resource(event.new), imported=True))
         elif op in OPERATIONS:
             keys = tuple(event.keys or event.diffs or ())
             paths = tuple(map(_dotted, event.detailed_diff or ())) or None
             new = None if op == "delete" else _resource(event.new)
-            steps.append(Step(op, _resource(event.old), new, keys, paths))
+            steps.append(Step(op, _resource(event.old), new, keys, paths, event.urn in imported))
     return steps
 
 

@@ -54,6 +54,17 @@ class State:
         return [holding for _, holding in self.held]
 
     @cached_property
+    def unmanaged(self) -> list[Holding]:
+        """The file's pools that other tools own. One may be in `holdings` until the next `up`."""
+        return kinds.unmanaged(self.fleet)
+
+    @cached_property
+    def watched(self) -> list[Holding]:
+        """Those of `unmanaged` that are not in `holdings`."""
+        held = {one.name for one in self.holdings}
+        return [one for one in self.unmanaged if one.name not in held]
+
+    @cached_property
     def digest(self) -> str:
         """A digest of our own resources alone: a program may have begun on others before its
         fleet.

@@ -52,7 +52,7 @@ def survey(engine: Engine, fleet: FleetSpec, within: timedelta = WITHIN) -> Surv
     with threads.readers() as beside:
         homes = {name.partition("/")[0] for name in draining}
         counting = beside.submit(census, clouds, state, jobs=homes, times=False)
-        seen = read_all(clouds, (holding for _, holding in shown))
+        seen = read_all(clouds, [*(holding for _, holding in shown), *state.watched])
     for resource, holding in shown:
         now = seen.get(holding.key, Live(UNREAD))
         if now.status == UNREAD:
@@ -66,6 +66,8 @@ def survey(engine: Engine, fleet: FleetSpec, within: timedelta = WITHIN) -> Surv
         if _has_groups(holding) and now.status != UNREAD:
             groups = [one for of, one in shown if of is resource and one.sort.in_cluster]
             _groups(result, clouds, resource, holding, groups)
+    for holding in state.watched:
+        _watched(result, holding, seen.get(holding.key, Live(UNREAD)))
     for resource, holding in state.held:
         if holding.sort.role == "request":
             _request(result, resource, holding)
@@ -75,10 +77,12 @@ def survey(engine: Engine, fleet: FleetSpec, within: timedelta = WITHIN) -> Surv
     _nodes(result, counting.result(), draining)
     result.strays, notes = find_strays(engine, fleet, state, {one.id for one in state.resources})
     result.note(*(Unread("", note, note) for note in notes))
-    reservations.add_to(result, clouds, state.holdings)
+    every = [*state.holdings, *state.watched]
+    reservations.add_to(result, clouds, every)
     result.unapplied = unapplied(fleet, state.resources, state.held)
-    result.over_budget = overspent(fleet, state.resources, state.holdings, seen)
-    result.attention = attention(result, outputs.pools, datetime.now(UTC), within)
+    result.over_budget = overspent(fleet, state.resources, every, seen)
+    theirs = {name: pool for name, pool in fleet.named_pools().items() if pool.managed is False}
+    result.attention = attention(result, outputs.pools | theirs, datetime.now(UTC), within)
     chosen = fleet.standing.choices if fleet.standing else {}
     terms = migrate.started_terms(state.resources)
     obtaining.add_to(result, terms, chosen, outputs.pools, moment(fleet))
@@ -118,6 +122,15 @@ def _pool(result: Survey, held: Holding, seen: Live) -> None:
     pool.count(seen.nodes, seen.target or 0)
 
 
+def _watched(result: Survey, held: Holding, seen: Live) -> None:
+    if seen.status == UNREAD:
+        result.note(Unread.all_of(held.name, seen.message))
+    _pool(result, held, seen)
+    pool = result.pools[held.name]
+    pool.managed = False
+    _version(pool, seen)
+
+
 def _has_groups(held: Holding) -> bool:
     return held.sort.role == "cluster" and any(sort.in_cluster for sort in kinds.of(held).sorts)
 
@@ -143,7 +156,7 @@ def _groups(
         ours = any(held.place.get("group") == key for held in wanted)
         if not ours and any(held.name == name for held in wanted):  # Its pool has another group.
             name += " (another group)"
-        pool = PoolStatus(status=seen.status, managed=dropped or ours)
+        pool = PoolStatus(status=seen.status, managed=dropped or ours, in_fleet=dropped or ours)
         pool.message = "The next `up` deletes it." if dropped else None
         pool.behind = seen.outdated and f"Its image {seen.outdated}."
         pool.count(seen.nodes, seen.target or 0)

@@ -53,9 +53,10 @@ def measure(resource: str, amount: Fraction) -> str:
 
 
 def nodes_of(site: QueuedCluster, pool: str) -> list[Json]:
-    group = site.pools[pool].node_selector.get(GROUP_LABEL)
-    key, value = (GROUP_LABEL, group) if group else (POOL_LABEL, site.label_of(pool))
-    return [node for node in site.listed("nodes") if kube.label(node, key) == value]
+    selector = site.pools[pool].node_selector
+    naming = next(([key] for key in (GROUP_LABEL, POOL_LABEL) if key in selector), selector)
+    nodes = site.listed("nodes")
+    return [one for one in nodes if all(kube.label(one, key) == selector[key] for key in naming)]
 
 
 def no_pool(site: QueuedCluster, pod: Json) -> Obstacle:

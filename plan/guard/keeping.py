@@ -1,4 +1,4 @@
-"""`protect`, `retain`, `force_destroy` and `keep`: the safer of the file and the state holds."""
+"""`protect`, `retain` and the other keys that keep: the safer of the file and the state holds."""
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
 
@@ -53,6 +53,8 @@ def unapplied(held: Sequence[Holding], declared: Iterable[Holding]) -> list[str]
 def _less_safe(state: Holding, file: Holding) -> Iterator[str]:
     if state.sort.role in ("cluster", "request") and file.retained and not state.retained:
         yield f"{state.name} has `retain: true`"
+    elif file.is_unmanaged:
+        yield f"{state.name} has `managed: false`"
     elif state.sort.store and not state.cluster and file.retained and not state.retained:
         yield f"{state.name} keeps its {state.sort.noun}, as it has no `buckets.force_destroy`"
     elif state.sort.kept_by_cloud(file) > state.sort.kept_by_cloud(state):

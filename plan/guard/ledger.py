@@ -92,7 +92,7 @@ def as_the_state_has_it(
 ) -> list[Holding]:
     """The old ledger, corrected. It is saved first, so an update may reach it and nothing else.
 
-    Only the state says what is retained or backed up, and what is still to be deleted.
+    Only the state says what is retained, backed up or handed back, and what is still to be deleted.
     """
     recorded = {(one.key[0], one.sort, one.cluster): one for one in state}
     wanted = {one.key: one for one in after}
@@ -107,6 +107,7 @@ def as_the_state_has_it(
             one,
             settings={**one.settings, **idle},
             retained=real.retained,
+            borrowed=one.borrowed and not one.is_unmanaged,
             backed_up=real.backed_up,
             size_gib=real.size_gib,
         )

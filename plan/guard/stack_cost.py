@@ -80,7 +80,7 @@ def overspent(
 
 def ours(holdings: Iterable[Holding]) -> list[Holding]:
     """The holdings that belong to the fleet. A program's other components are on neither side."""
-    return [holding for holding in holdings if f"{FLEET_TYPE}$" in holding.urn]
+    return [one for one in holdings if f"{FLEET_TYPE}$" in one.urn or one.is_unmanaged]
 
 
 def last_finished(state: Sequence[Resource]) -> list[Meter] | None:

@@ -33,6 +33,7 @@ _PASSING = _BUSY | {
 """A node on its way in or out."""
 _QUEUES = ("flex-start", "queued")
 _MEND = "Run `preview` to see what `up` would repair."
+_THEIRS = {"fix": "Mend it with the tool that owns it, or write in the file what it has now."}
 
 
 def attention(
@@ -45,10 +46,11 @@ def attention(
     states = {name: one.state_at(now) for name, one in found.reservations.items()}
     items = [*_clusters(found), *_requests(found)]
     for name, pool in found.pools.items():
-        if pool.managed and pool.status != UNREAD:
+        if pool.in_fleet and pool.status != UNREAD:
             # A pool whose reservation has not begun, or is over, is empty for that reason.
             excused = states.get(name) in ("waiting", "over")
-            items += _pool(name, pool, applied.get(name), excused)
+            own = _pool(name, pool, applied.get(name), excused)
+            items += own if pool.managed else (one.model_copy(update=_THEIRS) for one in own)
     awaited = {
         one.id
         for name, one in found.reservations.items()

@@ -66,7 +66,8 @@ class PoolStatus(Versioned, Obtained):
     behind: str | None = None
     """Of a HyperPod pool, how its nodes are out of date."""
     managed: bool = True
-    """False for a HyperPod group that the fleet does not name."""
+    """False for a pool with `managed: false`, and a HyperPod group that the fleet does not name."""
+    in_fleet: bool = Field(default=True, exclude=True)
     reservation: Reserved | None = None
 
     def count(self, nodes: Counter[str], target: int) -> None:
