@@ -100,6 +100,11 @@ def kind_of(token: str) -> ResourceType:
     return KINDS.get(token, ResourceType())
 
 
+def _importable(token: str) -> bool:
+    """Whether the fake cloud can say what it has of this type. Any other is taken to be there."""
+    return type(BACKINGS.get(token, Backing())).imported is not Backing.imported
+
+
 def made_up(urn: str, inputs: Properties, provider: Properties, life: int = 0) -> Properties:
     """The outputs that a cloud would add, `id` among them. `life` counts earlier creates."""
     token = token_of(urn)
@@ -260,10 +265,10 @@ class StandIn(provider_pb2_grpc.ResourceProviderServicer):
 
     def Read(self, request: pb.ReadRequest, context: Any) -> pb.ReadResponse:
         token, inputs = token_of(request.urn), properties(request.inputs)
-        # With no state, this is a program's `get` of something that exists outside the stack.
+        # With no state, this is an import, or a program's `get` of something outside the stack.
         state = properties(request.properties) or {"name": request.id.rpartition("/")[2]}
-        if token == storage.REGISTRY and not request.properties:
-            with self.store.open() as cloud:
+        if not request.properties and _importable(token):
+            with self._cloud(context) as cloud:
                 if (found := BACKINGS[token].imported(cloud, request.id)) is None:
                     return pb.ReadResponse()
             inputs, state = found, state | found
