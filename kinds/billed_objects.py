@@ -89,12 +89,17 @@ def _on_aws(name: str, spec: AwsClusterSpec) -> Iterator[tuple[str, str]]:
     if isinstance(spec, KubernetesClusterSpec) and not spec.kubernetes.existing:
         yield eks.CLUSTER.token, spec.plane_name(name)
     if isinstance(spec, EksSpec):
-        for key, pool in spec.all_pools.items():
-            yield eks.GROUP.token, f"{spec.plane_name(name)}:{pool.group_name(name, key)}"
+        yield from ((eks.GROUP.token, id_) for id_ in _groups(name, spec, made_elsewhere=False))
     if isinstance(spec, HyperPodClusterSpec):
         yield hyperpod.CLUSTER.token, spec.overrides.get("ClusterName", spec.name_in_cloud(name))
-    if spec.filesystem:
+    if spec.new_filesystem:
         yield aws.FILESYSTEM.token, name
+
+
+def _groups(name: str, spec: EksSpec, *, made_elsewhere: bool) -> Iterator[str]:
+    for key, pool in spec.all_pools.items():
+        if pool.made_elsewhere == made_elsewhere:
+            yield f"{spec.plane_name(name)}:{pool.group_name(name, key)}"
 
 
 def _on_gcp(
@@ -104,34 +109,59 @@ def _on_gcp(
         parent = f"projects/{gcp.project}/locations/{spec.zone or gcp.zone}"
         yield tpu.REQUEST.token, f"{parent}/queuedResources/{spec.name_in_cloud(name)}"
         return
-    zone = spec.home_zone(gcp)
-    path = _gke_path(spec.existing or f"{region_of(zone)}/{spec.name_in_cloud(name)}", gcp)
     if not spec.existing:
-        yield gke.CLUSTER.token, path
-    for key, pool in spec.all_pools(zone).items():
-        yield from ((gke.NODE_POOL.token, f"{path}/nodePools/{n}") for n in pool.node_pools(key))
+        yield gke.CLUSTER.token, _gke_cluster(name, spec, gcp)
+    pools = _node_pools(name, spec, gcp, made_elsewhere=False)
+    yield from ((gke.NODE_POOL.token, id_) for id_ in pools)
+
+
+def _gke_cluster(name: str, spec: GkeSpec, gcp: GcpSettings) -> str:
+    place = spec.existing or f"{region_of(spec.home_zone(gcp))}/{spec.name_in_cloud(name)}"
+    return f"projects/{gcp.project}/locations/{place.replace('/', '/clusters/')}"
+
+
+def _node_pools(
+    name: str, spec: GkeSpec, gcp: GcpSettings, *, made_elsewhere: bool
+) -> Iterator[str]:
+    cluster = _gke_cluster(name, spec, gcp)
+    for key, pool in spec.all_pools(spec.home_zone(gcp)).items():
+        if pool.made_elsewhere == made_elsewhere:
+            yield from (f"{cluster}/nodePools/{one}" for one in pool.node_pools(key))
 
 
 def borrowed(fleet: FleetSpec) -> Iterator[Key]:
     """What the file names as the user's own. An earlier stack of the fleet may have made it."""
-    for name, spec in fleet.clusters.items():
-        if isinstance(spec, KubernetesClusterSpec) and spec.kubernetes.existing:
-            yield eks.CLUSTER.token, fleet.aws_of(name).region, spec.kubernetes.existing
-        elif isinstance(spec, GkeSpec) and fleet.gcp:
-            if spec.existing:
-                yield gke.CLUSTER.token, "", _gke_path(spec.existing, fleet.gcp)
-            own = filter(None, (spec.buckets.jobs, spec.buckets.builds))
-            yield from ((gke.BUCKET.token, "", bucket) for bucket in own)
+    for key, spec in fleet.clusters.items():
+        name = fleet.pulumi_name(key, spec)
+        if isinstance(spec, AwsClusterSpec):
+            region = fleet.aws_of(key).region
+            yield from ((token, region, id_) for token, id_ in _borrowed_on_aws(name, spec))
+        elif fleet.gcp:
+            yield from ((token, "", id_) for token, id_ in _borrowed_on_gcp(name, spec, fleet.gcp))
+
+
+def _borrowed_on_aws(name: str, spec: AwsClusterSpec) -> Iterator[tuple[str, str]]:
+    if isinstance(spec, KubernetesClusterSpec) and spec.kubernetes.existing:
+        yield eks.CLUSTER.token, spec.kubernetes.existing
+    if isinstance(spec, EksSpec):
+        yield from ((eks.GROUP.token, id_) for id_ in _groups(name, spec, made_elsewhere=True))
+    if spec.their_filesystem:
+        yield aws.FILESYSTEM.token, spec.their_filesystem
+
+
+def _borrowed_on_gcp(name: str, spec: GkeSpec, gcp: GcpSettings) -> Iterator[tuple[str, str]]:
+    if spec.existing:
+        yield gke.CLUSTER.token, _gke_cluster(name, spec, gcp)
+    pools = _node_pools(name, spec, gcp, made_elsewhere=True)
+    yield from ((gke.NODE_POOL.token, id_) for id_ in pools)
+    own = filter(None, (spec.buckets.jobs, spec.buckets.builds))
+    yield from ((gke.BUCKET.token, bucket) for bucket in own)
 
 
 def makes_gateway(spec: Part) -> bool:
     if isinstance(spec, GkeSpec):
         return not spec.existing and spec.network.has_nat()
     return isinstance(spec, AwsClusterSpec) and spec.network.is_new
-
-
-def _gke_path(place: str, gcp: GcpSettings) -> str:
-    return f"projects/{gcp.project}/locations/{place.replace('/', '/clusters/')}"
 
 
 def key_of(resource: Resource) -> Key:

@@ -44,6 +44,9 @@ PolicyArn = Annotated[
     ),
     INPUT,
 ]
+FilesystemId = Annotated[
+    str, shaped(r"fs-[0-9a-f]{8,18}", "a file system's id", "fs-0123456789abcdef0"), INPUT
+]
 _WRITTEN = {
     "on-demand": "on-demand",
     "spot": "spot",
@@ -94,6 +97,18 @@ Capacity = Annotated[
 ]
 
 
+def _unsold(size_gib: int, throughput: int) -> Iterator[Problem]:
+    if size_gib != 1200 and (size_gib % 2400 or not size_gib):
+        enough = 1200 if size_gib < 1200 else -(-size_gib // 2400) * 2400
+        yield Problem(
+            ("size_gib",),
+            f"FSx sells 1200 GiB or a multiple of 2400, not {size_gib}. Use {enough}.",
+        )
+    if throughput not in (125, 250, 500, 1000):
+        message = f"FSx does not sell {throughput} MB/s. Use 125, 250, 500 or 1000."
+        yield Problem(("throughput",), message)
+
+
 class Lustre(Spec):
     """The size and speed of an FSx for Lustre file system."""
 
@@ -103,27 +118,42 @@ class Lustre(Spec):
     """MB/s for each TiB: 125, 250, 500 or 1000."""
 
     def problems(self) -> Iterator[Problem]:
-        if self.size_gib != 1200 and (self.size_gib % 2400 or not self.size_gib):
-            enough = 1200 if self.size_gib < 1200 else -(-self.size_gib // 2400) * 2400
-            yield Problem(
-                ("size_gib",),
-                f"FSx sells 1200 GiB or a multiple of 2400, not {self.size_gib}. Use {enough}.",
-            )
-        if self.throughput not in (125, 250, 500, 1000):
-            message = f"FSx does not sell {self.throughput} MB/s. Use 125, 250, 500 or 1000."
-            yield Problem(("throughput",), message)
+        return _unsold(self.size_gib, self.throughput)
 
 
-class Filesystem(Lustre):
+class Filesystem(Spec):
     """FSx for Lustre: mounted at /fsx on Slurm, and the volume claim `fsx` on Kubernetes."""
 
-    SHOWN = "zone"
+    SHOWN = "zone existing"
 
+    size_gib: Count | None = None
+    """For a new file system: 1200, or a multiple of 2400. It grows in place, and cannot shrink."""
+    throughput: Count = 250
+    """MB/s for each TiB: 125, 250, 500 or 1000."""
     zone: Zone | None = None
     """Default: beside the largest pool, when the file system is made."""
     final_backup: bool = True
     """Take a backup when the file system is deleted or replaced. AWS bills it until you delete it.
     A change counts once `up` has applied it."""
+    existing: FilesystemId | None = None
+    """The id of your own file system, in the VPC of `network.subnets`, in place of the other keys.
+    It is mounted, and never edited, backed up or deleted."""
+
+    def problems(self) -> Iterator[Problem]:
+        if self.existing:
+            for key in (key for key, value in self if value is not None and key != "existing"):
+                if key in self.model_fields_set:
+                    yield Problem(
+                        (key,),
+                        f"`{key}` is for a new file system, and accelfleet only mounts "
+                        f"{self.existing}. Remove it, or write `{key}: null` in a file that "
+                        "extends this one.",
+                    )
+        elif self.size_gib is None:
+            message = "Give `size_gib` for a new file system, or `existing` with the id of yours."
+            yield Problem((), message)
+        else:
+            yield from _unsold(self.size_gib, self.throughput)
 
 
 class AwsPool(Obtainable, Named):
@@ -263,6 +293,16 @@ class AwsClusterSpec(ClusterSpec):
     def all_pools(self) -> Mapping[str, AwsPool]:
         """The declared pools, and those that accelfleet adds."""
 
+    @property
+    def new_filesystem(self) -> Filesystem | None:
+        """The file system that accelfleet makes, if it makes one."""
+        return None if self.their_filesystem else self.filesystem
+
+    @property
+    def their_filesystem(self) -> str | None:
+        """The id of the user's own, if the cluster mounts one."""
+        return self.filesystem.existing if self.filesystem else None
+
     def path_of(self, pool: str) -> tuple[str, str]:
         return ("pools", pool)
 
@@ -279,6 +319,12 @@ class AwsClusterSpec(ClusterSpec):
         if self.filesystem and not self.network.enabled:
             message = "A file system needs a VPC. Remove it, or `network.enabled: false`."
             yield Problem(("filesystem",), message)
+        elif self.their_filesystem and self.network.is_new:
+            yield Problem(
+                ("filesystem", "existing"),
+                f"Nodes in a new VPC could not reach {self.their_filesystem}. List private subnets "
+                "of its VPC in `network.subnets`.",
+            )
         pools: dict[KeyPath, Named] = {self.path_of(k): v for k, v in self.all_pools.items()}
         yield from pool_rename_problems(pools, system=self.kind != "hyperpod-slurm")
         if self.node_role and self.node_policies:

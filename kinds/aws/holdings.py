@@ -103,20 +103,20 @@ def cluster_settings(fleet: FleetSpec, spec: AwsClusterSpec, *apart: str) -> Jso
 def filesystem(
     name: str, spec: AwsClusterSpec, cluster: Json, retained: bool = False
 ) -> Iterator[Holding]:
-    """The holding of a cluster's file system, if it has one.
+    """The holding of a cluster's file system, if accelfleet makes one.
 
     `cluster` is the result of `cluster_settings`.
     """
-    if spec.filesystem:
+    if made := spec.new_filesystem:
         home = ("kind", "network.vpc", "network.cidr", "fleet.name", "fleet.aws.region")
-        settings = stated(spec.filesystem) | {key: cluster[key] for key in home if key in cluster}
+        settings = stated(made) | {key: cluster[key] for key in home if key in cluster}
         yield Holding(
             name,
             FILESYSTEM,
             cluster=name,
             settings=settings,
-            size_gib=spec.filesystem.size_gib,
-            backed_up=spec.filesystem.final_backup,
+            size_gib=made.size_gib,
+            backed_up=made.final_backup,
             retained=retained,
         )
 

@@ -30,7 +30,7 @@ def of_cluster(
         "Kubernetes": inside,
         "ControlPlaneLogs": inside and makes_plane and inside.logs,
         "Oidc": inside and inside.oidc,
-        "Filesystem": spec.filesystem,
+        "Filesystem": spec.new_filesystem,
         **own,
     }
     access = finding(
