@@ -69,6 +69,12 @@ class Kubernetes:
             )
             return [dict(item) for item in pages]
 
+    def get(self, api_version: str, plural: str, name: str, namespace: str) -> Json:
+        """One object. Raises NotServed if it is not there."""
+        with self._translated(f"read {plural}/{name}"):
+            resource = _resource(api_version, plural, namespaced=True)
+            return dict(self._connected().get(resource, name, namespace=namespace))
+
     def patch(self, api_version: str, plural: str, name: str, changes: Json) -> None:
         """Merge `changes` into an object that is in no namespace."""
         with self._translated(f"change {plural}/{name}"):

@@ -29,7 +29,7 @@ KUEUE_FLAVORS = 64
 _HYPERPOD_PRIORITIES = 10
 _HYPERPOD_TYPES = 15
 _DEFAULT_BORROW = 50
-_MOST_BORROW = 10_000
+MOST_BORROW = 10_000
 _VIEWS: "dict[int, dict[str, TeamSpec]]" = {}
 """By the id of each live team. On the team itself, a `model_copy` would take them along."""
 
@@ -37,9 +37,9 @@ _VIEWS: "dict[int, dict[str, TeamSpec]]" = {}
 def _percentage(value: object) -> int:
     text = str(value).replace(" ", "")
     match = re.fullmatch(r"(0|[1-9]\d{0,4})%?", text, re.ASCII)
-    if not match or int(match[1]) > _MOST_BORROW:
+    if not match or int(match[1]) > MOST_BORROW:
         raise ValueError(
-            f"{value!r} is not a percentage from 0 to {_MOST_BORROW}. Write a whole one, as in 50%."
+            f"{value!r} is not a percentage from 0 to {MOST_BORROW}. Write a whole one, as in 50%."
         )
     return int(match[1])
 

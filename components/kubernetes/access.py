@@ -8,9 +8,8 @@ from pulumi_kubernetes.meta.v1 import ObjectMetaArgs
 from pulumi_kubernetes.rbac import v1 as rbac
 
 from accelfleet.config.identity import SERVICE_ACCOUNT
+from accelfleet.config.kueue import TEAM_ROLE, team_group
 from accelfleet.config.teams import TeamSpec
-
-ROLE = "accelfleet-team"
 
 _READ = ["get", "list", "watch"]
 _WRITE = [*_READ, "create", "update", "patch", "delete", "deletecollection"]
@@ -41,7 +40,7 @@ def team_role(name: str, opts: pulumi.ResourceOptions) -> rbac.ClusterRole:
     """
     return rbac.ClusterRole(
         f"{name}-team-role",
-        metadata={"name": ROLE},
+        metadata={"name": TEAM_ROLE},
         rules=[
             {"api_groups": groups, "resources": resources, "verbs": verbs}
             for groups, resources, verbs in _RULES
@@ -60,11 +59,11 @@ def team_binding(
     api_group = "rbac.authorization.k8s.io"
     return rbac.RoleBinding(
         f"{name}-access-{team}",
-        metadata={"name": ROLE, "namespace": namespace},
-        role_ref={"api_group": api_group, "kind": "ClusterRole", "name": ROLE},
+        metadata={"name": TEAM_ROLE, "namespace": namespace},
+        role_ref={"api_group": api_group, "kind": "ClusterRole", "name": TEAM_ROLE},
         subjects=[
             {"api_group": api_group, "kind": "Group", "name": group}
-            for group in [f"accelfleet:team:{team}", *spec.access.google_groups]
+            for group in [team_group(team), *spec.access.google_groups]
         ],
         opts=opts,
     )

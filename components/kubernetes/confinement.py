@@ -4,9 +4,7 @@ The rules are those of Pod Security's `baseline`, and a few that keep teams from
 label of that level would refuse the NCCL plugin's host paths, and HyperPod owns its namespaces.
 """
 
-import hashlib
 import json
-import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,6 +12,7 @@ import pulumi
 from pulumi_kubernetes.admissionregistration import v1
 
 from accelfleet.config.data import Json
+from accelfleet.config.kueue import policy_name
 from accelfleet.config.teams import NCCL_HOST_PATHS, Pools
 
 _CAPABILITIES = """
@@ -202,9 +201,7 @@ class Confinement:
     def __init__(self, name: str, pools: Pools, opts: pulumi.ResourceOptions) -> None:
         self._prefix, self._pools, self._opts = name, pools, opts
         self._policy: v1.ValidatingAdmissionPolicy | None = None
-        # Another fleet may have a policy on the same cluster, and a component's name is free text.
-        plain = re.sub("[^a-z0-9]+", "-", name.lower())[:40]
-        self._name = f"accelfleet-{plain}-{hashlib.sha256(name.encode()).hexdigest()[:6]}"
+        self._name = policy_name(name)
 
     def bind(self, team: str, namespace: str) -> v1.ValidatingAdmissionPolicyBinding:
         if self._policy is None:

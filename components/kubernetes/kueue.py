@@ -6,7 +6,6 @@ guaranteed to nobody, so that the quotas of a pool add up to the pool.
 
 import hashlib
 import json
-import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -15,6 +14,7 @@ import yaml
 from accelfleet.catalog.nodes import DEVICES
 from accelfleet.config.cluster import DRAIN, SYSTEM_POOL
 from accelfleet.config.gke.labels import NETWORK_PROFILE_LABEL
+from accelfleet.config.kueue import COHORT, TEAM_LABEL, TOPOLOGY, as_quantity, held
 from accelfleet.config.outputs import PoolOutputs
 from accelfleet.config.teams import (
     KUEUE_FLAVORS,
@@ -27,11 +27,7 @@ from accelfleet.config.teams import (
 
 CHART = "oci://registry.k8s.io/kueue/charts/kueue"
 VERSION = "0.19.2"
-API_VERSION = "kueue.x-k8s.io/v1beta2"
-TEAM_LABEL = "accelfleet.io/team"
-COHORT = "accelfleet"
 _QUEUED_CHECK = "queued-provisioning"
-TOPOLOGY = "accelfleet-nodes"
 
 _PREPAID = ("reservation", "capacity_block")
 _MOST_TOLERATIONS = 8
@@ -120,7 +116,7 @@ class QueueSpecs:
         order = sorted(used, key=lambda name: (pools[name].accelerator is not None, name))
         self.pools = {name: pools[name] for name in order}
         # Every queue covers every resource: one that a queue left out would go unmetered.
-        self._covered = sorted({key for pool in self.pools.values() for key in _held(pool, 0)})
+        self._covered = sorted({key for pool in self.pools.values() for key in held(pool, 0)})
         self.checks: dict[str, list[str]] = {}
         """The queued pools, by the name of their admission check. Each duration has its own."""
         for name, pool in self.pools.items():
@@ -172,10 +168,10 @@ class QueueSpecs:
         """
         spare = {}
         for name, pool in self.pools.items():
-            left = _held(pool, capacity(pool))
+            left = held(pool, capacity(pool))
             for team in self._sharing.teams.values():
                 if name in team.quota:
-                    left = _less(left, _held(pool, team.quota[name]))
+                    left = _less(left, held(pool, team.quota[name]))
             if any(left.values()):
                 spare[name] = {"nominalQuota": left}
         cohorts: dict[str, Fields] = {COHORT: {}}
@@ -242,7 +238,7 @@ class QueueSpecs:
         if name in self._open:
             return {"nominalQuota": {}}
         pool, slots = self.pools[name], team.quota[name]
-        nominal, most = _held(pool, slots), _held(pool, slots + team.borrowable(name, pool))
+        nominal, most = held(pool, slots), held(pool, slots + team.borrowable(name, pool))
         limits = {"nominalQuota": nominal, "borrowingLimit": _less(most, nominal)}
         return limits if team.lend else limits | {"lendingLimit": {}}
 
@@ -256,7 +252,10 @@ class QueueSpecs:
                 "name": self.flavor_name(name),
                 "resources": [
                     {"name": resource}
-                    | {key: _quantity(resource, of.get(resource, 0)) for key, of in limits.items()}
+                    | {
+                        key: as_quantity(resource, of.get(resource, 0))
+                        for key, of in limits.items()
+                    }
                     for resource in self._covered
                 ],
             }
@@ -285,31 +284,5 @@ def admission_check(name: str) -> Fields:
     }
 
 
-def _held(pool: PoolOutputs, slots: int) -> dict[str, int]:
-    """What so many slots hold, in the units of a class: millicores, MiB and devices."""
-    assert pool.slots
-    largest = pool.slots.classes[-1]
-    assert largest.resources
-    return {
-        resource: int(re.sub(r"\D", "", amount)) * slots // largest.slots
-        for resource, amount in largest.resources.requests.items()
-    }
-
-
 def _less(amounts: Mapping[str, int], taken: Mapping[str, int]) -> dict[str, int]:
     return {resource: amount - taken[resource] for resource, amount in amounts.items()}
-
-
-def _quantity(resource: str, amount: int) -> str:
-    """An amount of a resource, in Kubernetes' canonical form, so that what Kueue writes back is
-    no drift.
-    """
-    if amount == 0:
-        return "0"
-    if resource == "memory" or resource.startswith("hugepages-"):
-        base, suffixes = 1024, ["Mi", "Gi", "Ti", "Pi"]
-    else:
-        base, suffixes = 1000, ["m", "", "k", "M"] if resource == "cpu" else ["", "k", "M"]
-    while amount % base == 0 and len(suffixes) > 1:
-        amount, suffixes = amount // base, suffixes[1:]
-    return f"{amount}{suffixes[0]}"

@@ -14,6 +14,7 @@ from accelfleet.components.cluster import refuse
 from accelfleet.components.composing import composable
 from accelfleet.components.kubernetes import access, buckets, kueue
 from accelfleet.components.kubernetes.confinement import Confinement
+from accelfleet.config.kueue import API_VERSION, TEAM_LABEL, TOPOLOGY
 from accelfleet.config.outputs import TeamOutputs
 from accelfleet.config.teams import Pools, Sharing
 
@@ -84,7 +85,7 @@ class TeamQueues(pulumi.ComponentResource):
             for pool in queues.pools
         }
         if queues.fitted:
-            topology = self._object("Topology", kueue.TOPOLOGY, [release], spec=kueue.topology())
+            topology = self._object("Topology", TOPOLOGY, [release], spec=kueue.topology())
             for flavor, spec in queues.fitted_flavors().items():
                 flavors[flavor] = self._object("ResourceFlavor", flavor, [topology], spec=spec)
         needs = [
@@ -111,7 +112,7 @@ class TeamQueues(pulumi.ComponentResource):
             # No queue or volume is deleted while it has jobs, so the namespace has to go first.
             namespace = self.objects["Namespace", team] = Namespace(
                 f"{self._prefix}-namespace-{team}",
-                metadata={"name": outputs.namespace, "labels": {kueue.TEAM_LABEL: team}},
+                metadata={"name": outputs.namespace, "labels": {TEAM_LABEL: team}},
                 opts=pulumi.ResourceOptions(parent=self, depends_on=[queue, *volumes, *confined]),
             )
             if volumes:
@@ -137,10 +138,10 @@ class TeamQueues(pulumi.ComponentResource):
     ) -> pulumi.CustomResource:
         # The SDK's own class for custom resources cannot set a priority's top-level `value`.
         self.objects[kind, name] = pulumi.CustomResource(
-            f"kubernetes:{kueue.API_VERSION}:{kind}",
+            f"kubernetes:{API_VERSION}:{kind}",
             f"{self._prefix}-{kind.lower()}-{name}",
             {
-                "apiVersion": kueue.API_VERSION,
+                "apiVersion": API_VERSION,
                 "kind": kind,
                 "metadata": metadata or {"name": name},
                 **fields,

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 
 from accelfleet.components.kubernetes import TeamQueues, kueue
 from accelfleet.config.file.loader import load_fleet, parse_fleet
+from accelfleet.config.kueue import API_VERSION
 from accelfleet.config.teams import Sharing, capacity, step
 from support.kube import Refused, quantity
 from support.mocks import registered
@@ -220,7 +221,7 @@ def test_a_teams_people_work_in_its_namespace_and_nowhere_else(kube):
     teams = {"red": {"access": {"google_groups": ["red@example.com"]}}, "blue": {}}
     fleet = gke({"cpu": {"machine": "n2-standard-8", "nodes": 2}}, teams)
     for item in objects_of(team_queues(fleet, "c")):
-        if item["apiVersion"] != kueue.API_VERSION:
+        if item["apiVersion"] != API_VERSION:
             kube.apply(item)
     queues = "kueue.x-k8s.io"
     for group in ("red@example.com", "accelfleet:team:red"):
