@@ -15,6 +15,7 @@ from pathlib import Path
 
 from accelfleet.sandbox import access, lists, node_calls, prices
 from accelfleet.sandbox.aws import account as aws_account
+from accelfleet.sandbox.aws import eks_templates
 from accelfleet.sandbox.gcp import account as gcp_account
 from accelfleet.sandbox.gcp import gke, tpu
 from accelfleet.sandbox.kubernetes import api as kubernetes
@@ -79,6 +80,8 @@ def _route(store: Store, request: Request) -> Reply:
         return reply
     match request.aws_scope:
         case (_, _) if reply := lists.handle(store, request):
+            return reply
+        case (_, "ec2") if reply := eks_templates.handle(store, request):
             return reply
         case None if request.path.startswith(kubernetes.PREFIX):
             return kubernetes.handle(store, request)

@@ -57,10 +57,9 @@ def _taints(given: list[Json] | None) -> list[Json]:
 def _eks(cloud: FakeCloud) -> Iterator[FakeVm]:
     for key, group in eks_objects.groups(cloud).items():
         cluster, _, name = key.partition(":")
-        machine = dig(group, "tags") and group["tags"].get("accelfleet.io/machine")
         labels = group.get("labels", {}) | {
             "eks.amazonaws.com/nodegroup": name,
-            _TYPE: next(iter(group.get("instanceTypes", [])), machine or ""),
+            _TYPE: eks_objects.machines_of(group)[0],
         }
         pool, taints = eks_objects.name_of(group), _taints(group.get("taints"))
         version = group.get("version") or eks_objects.version_of(cloud, cluster)

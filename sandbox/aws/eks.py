@@ -1,4 +1,4 @@
-"""The APIs of EKS and Auto Scaling, for what the stand-in made."""
+"""The APIs of EKS and Auto Scaling, for what the stand-in or another tool made."""
 
 import json
 import uuid
@@ -7,9 +7,9 @@ from datetime import UTC, datetime
 from urllib.parse import parse_qsl, unquote, urlsplit
 
 from accelfleet.sandbox import machines, vms
+from accelfleet.sandbox.aws import eks_creates, schedules
 from accelfleet.sandbox.aws import eks_objects as objects
-from accelfleet.sandbox.aws import schedules
-from accelfleet.sandbox.aws.resources import CLUSTERS
+from accelfleet.sandbox.aws.resources import CLUSTERS, NODE_GROUPS
 from accelfleet.sandbox.aws.wire import members, query
 from accelfleet.sandbox.calls import Refusal
 from accelfleet.sandbox.provider.resource_types import dig
@@ -21,6 +21,7 @@ ACCESS_ENTRIES = "eks-access-entries"
 """By `cluster:role`, those that somebody else has made."""
 MACHINE_TAGS = "ec2-tags"
 """By the id of an instance or a volume: the `tags` that it was given after its launch."""
+_A_PAGE = 100
 _GROUP_TAG = "aws:autoscaling:groupName"
 _PROCESSES = (
     "AddToLoadBalancer",
@@ -66,11 +67,23 @@ def _eks(cloud: FakeCloud, region: str, request: Request) -> Json:
         return {"clusters": sorted(cloud.objects(CLUSTERS).keys() - elsewhere)}
     if elsewhere.intersection(words[2:3]):
         raise objects.missing(f"cluster found for name: {words[2]}")
+    asked = dict(parse_qsl(urlsplit(request.path).query))
     match words:
+        case ["POST", "clusters"]:
+            return {
+                "cluster": _public(eks_creates.cluster(cloud, region, json.loads(request.body)))
+            }
+        case ["POST", "clusters", name, "node-groups"]:
+            made = eks_creates.group(cloud, region, name, json.loads(request.body))
+            return {"nodegroup": _public(made)}
+        case ["POST", "tags", *arn]:
+            tagged = _tagged(cloud, "/".join(arn))
+            tagged["tags"] = tagged.get("tags", {}) | json.loads(request.body)["tags"]
+            return {}
         case ["GET", "cluster-versions"]:
             return {"clusterVersions": [{"clusterVersion": one} for one in objects.offered()]}
         case ["GET", "addons", "supported-versions"]:
-            return _addon_versions(dict(parse_qsl(urlsplit(request.path).query)))
+            return _addon_versions(asked)
         case ["GET", "clusters", name, "access-entries", *role]:
             if found := cloud.objects(ACCESS_ENTRIES).get(f"{name}:{'/'.join(role)}"):
                 return {"accessEntry": found}
@@ -87,7 +100,7 @@ def _eks(cloud: FakeCloud, region: str, request: Request) -> Json:
             return {"addon": _public(objects.delete_addon(cloud, f"{name}:{addon}", at_once=False))}
         case ["GET", "clusters", name, "node-groups"]:
             keys = (key.partition(":") for key in objects.groups(cloud))
-            return {"nodegroups": [group for cluster, _, group in keys if cluster == name]}
+            return _page([group for cluster, _, group in keys if cluster == name], asked)
         case ["GET", "clusters", name, "node-groups", group]:
             if found := objects.groups(cloud).get(f"{name}:{group}"):
                 return {"nodegroup": _public(found)}
@@ -103,6 +116,20 @@ def _eks(cloud: FakeCloud, region: str, request: Request) -> Json:
         case ["GET", "clusters", _, "updates", id_]:
             return _update(id_)
     raise Refusal(400, "InvalidAction", f"The sandbox does not serve {request.method} {path}.")
+
+
+def _page(names: list[str], asked: dict[str, str]) -> Json:
+    start = int(asked.get("nextToken", 0))
+    end = start + int(asked.get("maxResults", _A_PAGE))
+    return {"nodegroups": names[start:end]} | ({"nextToken": str(end)} if names[end:] else {})
+
+
+def _tagged(cloud: FakeCloud, arn: str) -> Json:
+    """The stored cluster or node group of an ARN."""
+    for item in (*cloud.objects(CLUSTERS).values(), *cloud.objects(NODE_GROUPS).values()):
+        if arn in (item.get("arn"), item.get("nodegroupArn")):
+            return item
+    raise Refusal(404, "NotFoundException", f"No resource found for ARN: {arn}")
 
 
 def _addon_versions(asked: dict[str, str]) -> Json:
@@ -153,7 +180,7 @@ def _scaling_group(cloud: FakeCloud, item: Json) -> Json:
     Every instance is well, unless the store lists them or a fault says otherwise.
     """
     sizes, edited = item["scalingConfig"], objects.edited(cloud, item)
-    machine = {"InstanceType": item["instanceTypes"][0]} if item.get("instanceTypes") else {}
+    machine = {"InstanceType": first} if (first := objects.machines_of(item)[0]) else {}
     nodes = objects.nodes(cloud, item)
     instances = [
         {"InstanceId": f"i-{node.id}", "LifecycleState": "InService", "HealthStatus": "Healthy"}

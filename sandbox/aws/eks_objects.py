@@ -28,7 +28,18 @@ ADDONS = "eks-addons"
 TEMPLATES = "launch-templates"
 DELETED = "eks-deleted"
 """The names of clusters and add-ons that are gone, and so are no longer taken to exist."""
-PRIVATE = (MADE_AS, "steps", "obtained", "suspended", "groupTags", "madeHere", "activities")
+LAUNCHES = "launches"
+"""In a group that another tool made: the `machine` and `reservation` of its launch template."""
+PRIVATE = (
+    MADE_AS,
+    LAUNCHES,
+    "steps",
+    "obtained",
+    "suspended",
+    "groupTags",
+    "madeHere",
+    "activities",
+)
 """What the store keeps beside a description. `obtained` caps a group that found no stock."""
 _ACTIVITIES_KEPT = 20
 SERVICE_CIDR = "kubernetesNetworkConfig.serviceIpv4Cidr"
@@ -221,6 +232,17 @@ def name_of(item: Json) -> PoolName:
     return PoolName.of(str(item.get(MADE_AS) or item.get("nodegroupName")))
 
 
+def machines_of(item: Json) -> list[str]:
+    """The instance types that a group launches."""
+    alone = dig(item, f"{LAUNCHES}.machine") or item.get("tags", {}).get("accelfleet.io/machine")
+    return list(item.get("instanceTypes") or [alone or ""])
+
+
+def reservation_of(item: Json) -> str | None:
+    theirs: str | None = dig(item, f"{LAUNCHES}.reservation")
+    return theirs or item.get("tags", {}).get("accelfleet.io/reservation")
+
+
 def launch_failure(item: Json, cause: str) -> Json:
     issue = {
         "code": "AsgInstanceLaunchFailures",
@@ -242,13 +264,11 @@ def sold_out(item: Json) -> Json:
 
 def shortage(cloud: FakeCloud, item: Json) -> stock.Shortage | None:
     """Whether a lasting fault keeps a group from getting new nodes."""
-    tags = item.get("tags", {})
-    if "accelfleet.io/reservation" in tags or item.get("capacityType") == "CAPACITY_BLOCK":
+    if reservation_of(item) or item.get("capacityType") == "CAPACITY_BLOCK":
         return None
     region = "".join(item.get("nodegroupArn", "").split(":")[3:4])
-    types = item.get("instanceTypes") or [tags.get("accelfleet.io/machine", "")]
     spot = item.get("capacityType") == "SPOT"
-    return stock.on_aws(cloud, region, item.get("subnets", []), types, spot)
+    return stock.on_aws(cloud, region, item.get("subnets", []), machines_of(item), spot)
 
 
 def note(cloud: FakeCloud, item: Json, before: int, failure: Json | None = None) -> None:

@@ -86,14 +86,13 @@ def inject(cloud: FakeCloud, fault: str, name: str, part: str) -> str:
 
 def _eks(cloud: FakeCloud, name: str, part: str) -> Iterator[_User]:
     for group in eks_objects.groups(cloud).values():
-        tags = group.get("tags", {})
-        if id_ := tags.get("accelfleet.io/reservation"):
+        if id_ := eks_objects.reservation_of(group):
             subnet = cloud.objects("subnets").get(group["subnets"][0], {})
             yield _User(
                 eks_objects.name_of(group).meant_by(name, part),
                 id_,
                 group["scalingConfig"]["maxSize"],
-                tags["accelfleet.io/machine"],
+                eks_objects.machines_of(group)[0],
                 subnet.get("AvailabilityZoneId"),
                 group.get("capacityType") == "CAPACITY_BLOCK",
             )

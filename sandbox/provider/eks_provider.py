@@ -2,7 +2,7 @@
 
 from accelfleet.sandbox import machines
 from accelfleet.sandbox.aws import eks_objects as objects
-from accelfleet.sandbox.aws import fsx, logs, schedules
+from accelfleet.sandbox.aws import eks_templates, fsx, logs, schedules
 from accelfleet.sandbox.aws.eks_objects import ADDONS, DELETED, SERVICE_CIDR, in_use, invalid
 from accelfleet.sandbox.aws.resources import (
     ADDON,
@@ -13,7 +13,7 @@ from accelfleet.sandbox.aws.resources import (
     NODE_GROUPS,
 )
 from accelfleet.sandbox.provider import contents
-from accelfleet.sandbox.provider.resource_types import Backing, Properties, ProviderSide, dig
+from accelfleet.sandbox.provider.resource_types import Backing, Properties, ProviderSide, dig, put
 from accelfleet.sandbox.store import ADDON as ADDON_PART
 from accelfleet.sandbox.store import FakeCloud, Json, answers_to
 
@@ -22,6 +22,8 @@ _RENEWS = ("launchTemplate", "releaseVersion", "version")
 _CONFIGURES = ("labels", "nodeRepairConfig", "scalingConfig", "taints", "updateConfig")
 _COMPUTED = ("nodeRepairConfig", "releaseVersion", "updateConfig", "version")
 """Left out, these stay as they are."""
+_FIXED = ("amiType", "capacityType", "clusterName", "diskSize", "instanceTypes", "remoteAccess")
+"""Inputs that EKS describes under the same names."""
 
 
 def _failure(what: str, item: Json | None) -> str | None:
@@ -140,6 +142,18 @@ class _NodeGroup(Backing):
         objects.launch(cloud, item)
         cloud.objects(NODE_GROUPS)[new.id] = item | {"createdAt": int(cloud.now)}
 
+    def imported(self, cloud: FakeCloud, id_: str) -> Properties | None:
+        """The provider leaves out AWS's own tags. A template's name conflicts with its id."""
+        if (live := objects.groups(cloud).get(id_)) is None:
+            return None
+        found = {key: live.get(key) for key in (*_FIXED, *_RENEWS, *_CONFIGURES)} | {
+            "nodeGroupName": live["nodegroupName"],
+            "nodeRoleArn": live["nodeRole"],
+            "subnetIds": live["subnets"],
+            "tags": {k: v for k, v in live.get("tags", {}).items() if not k.startswith("aws:")},
+        }
+        return {key: one for key, one in put(found, "launchTemplate.name", None).items() if one}
+
     def creating(self, cloud: FakeCloud, new: ProviderSide) -> bool:
         return cloud.objects(NODE_GROUPS).get(new.id, {}).get("status") == "CREATING"
 
@@ -152,6 +166,8 @@ class _NodeGroup(Backing):
         outputs: Properties = {
             "resources": [{"autoscalingGroups": [{"name": objects.scaling_group(live)}]}]
         }
+        if arn := live.get("nodegroupArn"):
+            outputs["arn"] = arn
         return outputs | {k: live[k] for k in ("scalingConfig", "status", "version") if k in live}
 
     def update(self, cloud: FakeCloud, old: ProviderSide, new: ProviderSide) -> None:
@@ -238,9 +254,14 @@ class _Addon(Backing):
 class _LaunchTemplate(Backing):
     def create(self, cloud: FakeCloud, new: ProviderSide) -> None:
         cloud.objects(objects.TEMPLATES)[new.id] = {"name": new.state["name"]}
+        eks_templates.keep(cloud, new.id, new.state)
+
+    def update(self, cloud: FakeCloud, old: ProviderSide, new: ProviderSide) -> None:
+        self.create(cloud, new)
 
     def delete(self, cloud: FakeCloud, old: ProviderSide) -> None:
         cloud.objects(objects.TEMPLATES).pop(old.id, None)
+        cloud.objects(eks_templates.VERSIONS).pop(old.id, None)
 
 
 BACKINGS: dict[str, Backing] = {
