@@ -52,6 +52,10 @@ _COMPUTE_QUOTAS = {
     "PREEMPTIBLE-TPU-V6E": "Preemptible TPU slices v6e",
     "PREEMPTIBLE-TPU7X": "Preemptible TPU slices tpu7x",
 }
+_SHARED_CORE: dict[str, Json] = {
+    f"e2-{size}": {"guestCpus": 2, "memoryMb": mib, "isSharedCpu": True, "architecture": "X86_64"}
+    for size, mib in (("micro", 1024), ("small", 2048), ("medium", 4096))
+}
 _TPU_MODELS = ("v2", "v2 pod", "v3", "v3 pod", "v4 pod", "v5 lite pod", "v5p", "v6e")
 
 
@@ -78,7 +82,7 @@ def handle(store: Store, request: Request) -> Reply | None:
             if not _sells(zone, _offer(kind, name)):
                 message = f"The resource '{url.path}' was not found"
                 return gcp_wire.refused(Refusal(404, "NOT_FOUND", message))
-            body = {"name": name, "zone": zone}
+            body = {"name": name, "zone": zone} | _SHARED_CORE.get(name, {})
         case ["locations", zone, "acceleratorTypes"]:
             body = gcp_wire.page("acceleratorTypes", list(_tpu_types(zone)), query, _A_PAGE)
         case ["locations", "global", "services", service, "quotaInfos"]:

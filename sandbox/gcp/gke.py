@@ -1,4 +1,4 @@
-"""The APIs of GKE and of its managed instance groups, for what the stand-in made."""
+"""The APIs of GKE and of its managed instance groups."""
 
 import json
 import re
@@ -7,6 +7,7 @@ from urllib.parse import parse_qsl, unquote, urlsplit
 
 from accelfleet.sandbox import machines, vms
 from accelfleet.sandbox.calls import Refusal
+from accelfleet.sandbox.gcp import gke_creates
 from accelfleet.sandbox.gcp import gke_objects as objects
 from accelfleet.sandbox.gcp import wire as gcp_wire
 from accelfleet.sandbox.gcp.gke_objects import COMPUTE
@@ -69,6 +70,11 @@ def _container(cloud: FakeCloud, method: str, words: list[str], body: Json) -> J
             return {"channels": [{"channel": n, "defaultVersion": v} for n, v in defaults]}
         case "GET", ["clusters"], "":
             return _clusters(cloud, words[1], words[3])
+        case "POST", ["clusters"], "":
+            made = gke_creates.cluster(cloud, "/".join(words[:4]), body)
+            return _operation(cloud, made, "CREATE_CLUSTER")
+        case "POST", ["clusters", _, "nodePools"], "":
+            return _operation(cloud, gke_creates.node_pool(cloud, parent, body), "CREATE_NODE_POOL")
         case "GET", ["clusters", _], "fetchClusterUpgradeInfo":
             return _support(cloud, objects.cluster(cloud, path)["currentMasterVersion"])
         case "GET", ["clusters", _, "nodePools", _], "fetchNodePoolUpgradeInfo":

@@ -47,6 +47,10 @@ def missing(path: str) -> Refusal:
     return Refusal(404, "NOT_FOUND", f"Not found: {path}.")
 
 
+def digest(path: str) -> str:
+    return hashlib.sha256(path.encode()).hexdigest()
+
+
 def config_from(given: Properties) -> Json:
     """The provider's `nodeConfig` in the API's words, where an int64 is a string."""
     renamed = ("gpudirectStrategy", "guestAccelerators")
@@ -101,10 +105,10 @@ def cluster_from(made: ProviderSide) -> Json:
 def pool_from(cloud: FakeCloud, made: ProviderSide) -> Json:
     state, parent = made.state, cluster(cloud, made.id.partition("/nodePools/")[0])
     same = ("name", "management", "queuedProvisioning", "placementPolicy")
-    project, digest = made.id.split("/")[1], hashlib.sha256(made.id.encode()).hexdigest()
+    project, digits = made.id.split("/")[1], digest(made.id)
     zones = state.get("nodeLocations") or parent.get("locations", [])
     # Each zone's group has a name of its own, and so have its VMs.
-    names = {zone: f"gke-{digest[n : n + 8]}-grp" for n, zone in enumerate(zones)}
+    names = {zone: f"gke-{digits[n : n + 8]}-grp" for n, zone in enumerate(zones)}
     # With any `networkConfig`, the provider sends false for an `enablePrivateNodes` left out.
     inherited = dig(parent, "networkConfig.defaultEnablePrivateNodes") is True
     private = inherited and "networkConfig" not in state
@@ -125,6 +129,8 @@ def pool_from(cloud: FakeCloud, made: ProviderSide) -> Json:
             for zone, name in names.items()
         ],
     }
+    if pods := state.get("maxPodsPerNode"):
+        pool["maxPodsConstraint"] = {"maxPodsPerNode": str(pods)}
     if dig(state, "maintenancePolicies.exclusionUntilEndOfSupports.enabled") == [[True]]:
         pool["maintenancePolicy"] = {"exclusionUntilEndOfSupport": {"enabled": True}}
     # GKE reports no type for a placement that names a policy.

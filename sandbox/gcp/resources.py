@@ -31,6 +31,13 @@ def _cluster(made: Made) -> Properties:
     }
 
 
+def _node_pool(made: Made) -> Properties:
+    cluster = made.inputs.get("cluster", "")
+    if "/" not in cluster and (location := made.inputs.get("location")):
+        cluster = f"projects/{_project(made)}/locations/{location}/clusters/{cluster}"
+    return {"id": f"{cluster}/nodePools/{made.name}"}
+
+
 def _cluster_is_protected(state: Properties) -> str | None:
     if state.get("deletionProtection", True):
         return "Cannot destroy cluster because deletion_protection is set to true."
@@ -64,9 +71,7 @@ KINDS = {
     "gcp:container/cluster:Cluster": ResourceType(
         computed=_cluster, undeletable=_cluster_is_protected
     ),
-    "gcp:container/nodePool:NodePool": ResourceType(
-        computed=lambda made: {"id": f"{made.inputs['cluster']}/nodePools/{made.name}"}
-    ),
+    "gcp:container/nodePool:NodePool": ResourceType(computed=_node_pool),
     "gcp:projects/service:Service": ResourceType(
         computed=lambda made: {"id": f"{_project(made)}/{made.inputs['service']}"}
     ),

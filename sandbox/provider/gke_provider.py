@@ -30,6 +30,7 @@ _SENT = (
 """The parts of `nodeConfig` that `nodePoolNodeConfigUpdate` sends. It drops any other change."""
 _ADDRESS = ("controlPlaneEndpointsConfig", "endpoint", "masterAuth")
 _AUTOSCALERS_MOST = ("autoscaling.maxNodeCount", "autoscaling.totalMaxNodeCount")
+_CLIENTS = "gpuSharingConfig.maxSharedClientsPerGpu"
 _AT_REST = ("RUNNING", "RUNNING_WITH_ERROR", "ERROR")
 
 
@@ -82,9 +83,27 @@ def _check_skew(cloud: FakeCloud, pool: str, version: str) -> None:
         raise Refusal(400, "INVALID_ARGUMENT", message)
 
 
+def _node_config(config: Properties) -> Properties:
+    """The API's `config` in the provider's words."""
+    renamed = ("accelerators", "gpuDirectConfig", "taints")
+    given = {key: value for key, value in config.items() if key not in renamed}
+    given["gpudirectStrategy"] = dig(config, "gpuDirectConfig.gpuDirectStrategy")
+    given["guestAccelerators"] = [
+        {key: value for key, value in card.items() if not key.startswith("accelerator")}
+        | {"count": int(card["acceleratorCount"]), "type": card["acceleratorType"]}
+        for card in config.get("accelerators", [])
+    ]
+    for card in given["guestAccelerators"]:
+        if clients := dig(card, _CLIENTS):
+            card |= put(card, _CLIENTS, int(clients))
+    if tier := dig(given.pop("loggingConfig", None), "variantConfig.variant"):
+        given["loggingVariant"] = tier
+    return {key: value for key, value in given.items() if value}
+
+
 class _NodePool(Backing):
     name_input = "name"
-    read_back = ("nodeCount", "placementPolicy.type", *_AUTOSCALERS_MOST)
+    read_back = ("nodeCount", "initialNodeCount", "placementPolicy.type", *_AUTOSCALERS_MOST)
 
     def create(self, cloud: FakeCloud, new: ProviderSide) -> None:
         if new.id in cloud.objects(KIND):
@@ -97,6 +116,28 @@ class _NodePool(Backing):
         if objects.name_of(pool).struck(cloud, "fail-create"):
             objects.trouble(pool, "ERROR", "UNKNOWN", "An internal error has occurred.")
         objects.launch(cloud, pool)
+
+    def imported(self, cloud: FakeCloud, id_: str) -> Properties | None:
+        """The provider records the cluster by its name, and only those taints that it knew."""
+        if (pool := objects.pools(cloud, id_).get(id_)) is None:
+            return None
+        _, project, _, location, _, cluster, *_ = id_.split("/")
+        same = ("name", "version", "initialNodeCount", "placementPolicy", "queuedProvisioning")
+        found = {key: pool.get(key) for key in (*same, "networkConfig", "upgradeSettings")}
+        scaling = dict(pool.get("autoscaling", {}))
+        if "management" in pool:
+            found["management"] = {"autoRepair": False, "autoUpgrade": False} | pool["management"]
+        found |= {
+            "project": project,
+            "location": location,
+            "cluster": cluster,
+            "nodeLocations": pool.get("locations"),
+            "nodeCount": objects.size(cloud, pool),
+            "autoscaling": scaling if scaling.pop("enabled", False) else None,
+            "maxPodsPerNode": int(dig(pool, "maxPodsConstraint.maxPodsPerNode") or 0),
+            "nodeConfig": _node_config(pool["config"]),
+        }
+        return {key: value for key, value in found.items() if value}
 
     def creating(self, cloud: FakeCloud, new: ProviderSide) -> bool:
         pool = cloud.objects(KIND).get(new.id, {})
