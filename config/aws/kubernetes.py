@@ -143,6 +143,11 @@ class KubernetesPool(PoolSpec, AwsPool):
         """Whether every node is sure to be a `machine`."""
         return True
 
+    @property
+    def _reserved_domains(self) -> tuple[str, ...]:
+        """Those that the pool's `labels` may not use."""
+        return _RESERVED_DOMAINS
+
     def node_selector(self, name: str) -> dict[str, str]:
         """What puts a job on this pool.
 
@@ -163,7 +168,7 @@ class KubernetesPool(PoolSpec, AwsPool):
                 yield Problem(
                     ("labels", key), f"AWS refuses the empty label {key!r}. Give it a value."
                 )
-            if f".{key.rpartition('/')[0]}".endswith(_RESERVED_DOMAINS):
+            if f".{key.rpartition('/')[0]}".endswith(self._reserved_domains):
                 message = f"The domain of {key!r} is reserved. Use a domain of your own, or none."
                 yield Problem(("labels", key), message)
         for key, items in (("labels", self.labels), ("taints", self.taints)):

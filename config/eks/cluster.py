@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from textwrap import shorten
 from typing import Annotated, Literal
 
 from pydantic import AfterValidator, Field, field_validator
@@ -17,7 +18,7 @@ from accelfleet.config.aws.kubernetes import Chart, KubernetesClusterSpec, Kuber
 from accelfleet.config.aws.network import Zone
 from accelfleet.config.aws.settings import MAX_LABELS, AccessRoleArn, AwsSettings, label_problems
 from accelfleet.config.base import Name, Overrides, Problem
-from accelfleet.config.cluster import Range, StartingSize, Taint
+from accelfleet.config.cluster import POOL_LABEL, Range, StartingSize, Taint
 from accelfleet.config.data import Json, KeyPath, at
 from accelfleet.config.eks import boot
 from accelfleet.config.eks import overrides as eks_overrides
@@ -61,6 +62,11 @@ class EksPoolSpec(Takeable, KubernetesPool):
     MAX_NODES = 5000
     CLOUD_RULE = NODE_GROUP
     CLOUD_LABEL = "eks.amazonaws.com/nodegroup"
+    WRITTEN_TO = (
+        *Takeable.WRITTEN_TO,
+        *("version", "auto_repair", "tags", "node_policies"),
+        *("bootstrap", "node_config", "overrides"),
+    )
 
     nodes: StartingSize
     """A number, or `{min, max}` to autoscale, with `start` to begin above `min`."""
@@ -107,6 +113,10 @@ class EksPoolSpec(Takeable, KubernetesPool):
     def group_name(self, cluster: str, key: str) -> str:
         """Its name in EKS. `cluster` is the cluster's Pulumi name."""
         return self.name_in_cloud(node_group_name(cluster, self.first_name(key)))
+
+    @property
+    def _reserved_domains(self) -> tuple[str, ...]:
+        return () if self.made_elsewhere else super()._reserved_domains
 
     def uses_efa(self, machine: Ec2Type) -> bool:
         return bool(machine.efa_cards) and self.efa is not False
@@ -245,6 +255,8 @@ class EksPoolSpec(Takeable, KubernetesPool):
         own: Json = {"names": [group], "managed": None if self.managed else False}
         if self.by_cloud_label:
             own["node_selector"] = {self.CLOUD_LABEL: group}
+        elif self.made_elsewhere:
+            own["node_selector"] = {POOL_LABEL: self.labels[POOL_LABEL]}
         return outputs.model_copy(update=own)
 
 
@@ -286,7 +298,8 @@ class EksSpec(KubernetesClusterSpec):
     @property
     def runs_autoscaler(self) -> bool:
         wanted = self.charts.get("cluster-autoscaler", Chart()).enabled
-        return wanted and any(pool.nodes.autoscaled for pool in self.pools.values())
+        ours = (pool for pool in self.pools.values() if not pool.made_elsewhere)
+        return wanted and any(pool.nodes.autoscaled for pool in ours)
 
     def plane_name(self, name: str) -> str:
         return self.kubernetes.existing or self.name_in_cloud(name)
@@ -341,6 +354,14 @@ class EksSpec(KubernetesClusterSpec):
         With no stated version, only a deployment knows which one the cluster has.
         """
         yield from super().warnings()
+        theirs = [key for key, pool in self.pools.items() if pool.made_elsewhere]
+        if theirs and self.new_filesystem:
+            yield Problem(
+                ("filesystem",),
+                "A new file system lets in only the nodes that accelfleet makes. To mount it on "
+                f"{shorten(', '.join(theirs), 80, placeholder=' and others')}, open its security "
+                "group to theirs.",
+            )
         if not self.kubernetes.version:
             yield from self.release_problems(self.kubernetes.first_version)
 

@@ -50,6 +50,8 @@ def as_they_run(
             # A node group follows its control plane, which its owner may have upgraded.
             follows = old.sort is eks.GROUP and _VERSION not in news[key].settings
             if follows and (plane := theirs.get(old.cluster or "")):
+                if _stays_behind(news[key], recorded):
+                    continue
                 have, want = (
                     at(eks_live.describe(clouds, one.sort, one.place), "version")
                     for one in (old, plane)
@@ -61,6 +63,13 @@ def as_they_run(
                 have = at(eks_live.describe(clouds, eks.GROUP, old.place), "version")
                 olds[key] = _with(olds[key], _VERSION, have) if have else olds[key]
     return list(olds.values()), list(news.values())
+
+
+def _stays_behind(pool: Holding, recorded: Callable[[], Sequence[Holding]]) -> bool:
+    """Whether another tool made the pool, which then moves only to a version that it states."""
+    same = (one for one in recorded() if one.key[:2] == pool.key[:2])
+    held = next(same, None)
+    return pool.borrowed or bool((held or pool).settings.get("adopt"))
 
 
 def _with(holding: Holding, path: str, value: str) -> Holding:

@@ -11,7 +11,17 @@ from accelfleet.config.data import NOT_YET, Json, at, digest
 from accelfleet.config.eks.cluster import EksPoolSpec, EksSpec, node_group_name
 from accelfleet.config.fleet import FleetSpec
 from accelfleet.kinds.aws import holdings as aws
-from accelfleet.kinds.common import NAMES, OBTAINING, POOL, TAKEOVER, bounds, pool_of, sized
+from accelfleet.kinds.common import (
+    NAMES,
+    OBTAINING,
+    POOL,
+    TAKEOVER,
+    bounds,
+    name_of,
+    pool_of,
+    sized,
+)
+from accelfleet.kinds.eks.adopted import MACHINE_TAG, RESERVATION_TAG, SECRET, Shape, is_kept_empty
 from accelfleet.kinds.holding import (
     HARMLESS,
     RECREATED,
@@ -25,9 +35,6 @@ from accelfleet.kinds.holding import (
     flat,
     stated,
 )
-
-MACHINE_TAG = "accelfleet.io/machine"
-RESERVATION_TAG = "accelfleet.io/reservation"
 
 
 def _template_version(old: Any, new: Any) -> Effect:
@@ -124,7 +131,7 @@ ADDON = Sort(
     created=("{clusterName}:{addonName}", "tags", "tags"),
 )
 SORTS = (CLUSTER, GROUP, TEMPLATE, ADDON, aws.FILESYSTEM)
-_MODES = {"SPOT": "spot", "CAPACITY_BLOCK": "capacity_block"}
+MODES = {"SPOT": "spot", "CAPACITY_BLOCK": "capacity_block"}
 
 
 def declared(fleet: FleetSpec, files: Mapping[Any, bytes] | None) -> Iterator[Holding]:
@@ -163,6 +170,7 @@ def _settings(cluster: EksSpec, pool: EksPoolSpec, derived_name: str) -> Json:
     # Settings leave out what is null or empty, but in `overrides` that removes a value of ours.
     changes = {key: digest(value) for key, value in pool.overrides.items() if value != {}}
     own_role = "its own" if pool.node_policies else None
+    followed = None if pool.made_elsewhere else cluster.kubernetes.version
     return stated(
         pool,
         "nodes",
@@ -177,7 +185,7 @@ def _settings(cluster: EksSpec, pool: EksPoolSpec, derived_name: str) -> Json:
         disk_gib=pool.disk_on(pool.hardware),
         node_role=pool.node_role or own_role or cluster.node_role,
         security_groups=cluster.network.security_groups,
-        kubernetes={"version": pool.version or cluster.kubernetes.version},
+        kubernetes={"version": pool.version or followed},
     )
 
 
@@ -188,6 +196,8 @@ def recorded(resource: Resource, sort: Sort, owner: str) -> Iterator[Holding]:
         yield Holding(owner, sort, place=place)
     elif sort is TEMPLATE:
         yield Holding(f"{owner}/{pool_of(resource, '.')}", sort, "", owner, settings=flat(inputs))
+    elif sort is GROUP and (shape := Shape.recorded(resource)):
+        yield _adopted(resource, shape, owner)
     elif sort is GROUP:
         settings = flat(inputs)
         pool = settings.get(f"labels.{POOL_LABEL}") or pool_of(resource, ".")
@@ -206,13 +216,35 @@ def recorded(resource: Resource, sort: Sort, owner: str) -> Iterator[Holding]:
             nodes=nodes,
             per_node=aws.per_node(machine),
             hardware=machine,
-            mode=_MODES.get(inputs.get("capacityType", ""), reserved),
+            mode=MODES.get(inputs.get("capacityType", ""), reserved),
             settings=settings,
         )
     elif sort is CLUSTER:
         yield Holding(owner, sort, place=place, settings=flat(inputs))
     else:
         yield aws.recorded_filesystem(resource, owner)
+
+
+def _adopted(resource: Resource, shape: Shape, owner: str) -> Holding:
+    inputs = resource.inputs
+    least, most = (at(inputs, f"scalingConfig.{key}") for key in ("minSize", "maxSize"))
+    facts = {
+        "capacity": {"reservation": None if shape.reservation == SECRET else shape.reservation},
+        "disk_gib": shape.disk_gib,
+        "disk_type": shape.disk_type,
+    }
+    reserved = "reservation" if shape.reservation else "on-demand"
+    return Holding(
+        f"{owner}/{name_of(resource.urn).rpartition('.')[2]}",
+        GROUP,
+        cluster=owner,
+        place=aws.place_of(resource),
+        nodes=bounds(least, 0 if is_kept_empty(least, most, inputs.get("tags") or {}) else most),
+        per_node=aws.per_node(shape.machine),
+        hardware=shape.machine,
+        mode=MODES.get(inputs.get("capacityType", ""), reserved),
+        settings=flat(inputs | facts | {"adopt": True}),
+    )
 
 
 def remade_at(plane: object) -> str:

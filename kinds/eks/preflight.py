@@ -26,7 +26,8 @@ from accelfleet.kinds.aws import demands
 from accelfleet.kinds.aws.account_facts import AwsSite, Footprint, Placement
 from accelfleet.kinds.aws.holdings import CLUSTER_TAG
 from accelfleet.kinds.eks import live
-from accelfleet.kinds.eks.holdings import ADDON, CLUSTER, GROUP, MACHINE_TAG, RESERVATION_TAG
+from accelfleet.kinds.eks.adopted import MACHINE_TAG, RESERVATION_TAG
+from accelfleet.kinds.eks.holdings import ADDON, CLUSTER, GROUP
 from accelfleet.kinds.holding import Holding, Sort
 from accelfleet.kinds.preflight import Demand, Draw
 

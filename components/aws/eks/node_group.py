@@ -23,7 +23,9 @@ from accelfleet.config.eks.cluster import HINT_TAG, EksPoolSpec
 from accelfleet.config.eks.overrides import TEMPLATE, as_inputs
 from accelfleet.dynamic_providers.aws_settings import NodeTags
 from accelfleet.kinds.aws.account_facts import Placement
-from accelfleet.kinds.eks.holdings import MACHINE_TAG, RESERVATION_TAG, remade_at
+from accelfleet.kinds.eks.adopted import MACHINE_TAG, RESERVATION_TAG
+from accelfleet.kinds.eks.differences import as_sent
+from accelfleet.kinds.eks.holdings import remade_at
 
 _CAPACITY_TYPES = {"spot": "SPOT", "capacity_block": "CAPACITY_BLOCK"}
 _TIME = "%Y-%m-%dT%H:%M:%SZ"
@@ -32,95 +34,30 @@ _SOON = timedelta(minutes=2)
 _ON_THE_WAY = timedelta(seconds=5)
 
 
-class NodeGroup(pulumi.ComponentResource):
-    """The pool `pool` of the cluster `name`, in `subnet_ids`."""
+class Pool(pulumi.ComponentResource):
+    """A node group, whoever made it, with what accelfleet sets on its Auto Scaling group."""
 
-    @composable
-    def __init__(
+    node_group: eks.NodeGroup
+
+    def __init__(self, name: str, opts: pulumi.ResourceOptions | None) -> None:
+        super().__init__("accelfleet:aws:NodeGroup", name, None, opts)
+
+    def _look_after(
         self,
-        name: str,
+        child: str,
         spec: EksPoolSpec,
-        *,
-        pool: str,
         place: Placement,
         control_plane: ControlPlane,
-        subnet_ids: pulumi.Input[Sequence[pulumi.Input[str]]],
-        role_arn: pulumi.Input[str],
-        protect: bool = False,
-        tags: Mapping[str, str] | None = None,
-        opts: pulumi.ResourceOptions | None = None,
+        tags: Mapping[str, str],
+        *,
+        balanced: bool = False,
     ) -> None:
-        child, physical = f"{name}.{spec.first_name(pool)}", spec.group_name(name, pool)
-        if protect:
-            refuse(problem.under(name, "pools", pool) for problem in shrink_problems(spec, place))
-        plan = plan_template(physical, spec, place)
-        if spec.version and control_plane.target not in (None, spec.version) and not plan.stays:
-            refuse([Problem((name, "pools", pool, "version"), remade_at(control_plane.target))])
-        super().__init__("accelfleet:aws:NodeGroup", child, None, opts)
-        machine, tags = place.machine, {**(tags or {}), **spec.tags}
-        self.placement_group = None
-        if wants_placement_group(spec, machine):
-            self.placement_group = ec2.PlacementGroup(
-                # A placement group keeps to the zone of its first instance.
-                f"{child}.{place.zones[0]}",
-                strategy="cluster",
-                tags=tags,
-                opts=pulumi.ResourceOptions(parent=self),
-            )
-        self.launch_template = self._template(
-            child, physical, spec, place, plan, control_plane.security_group_ids, tags
-        )
-        sizes, autoscaler_owns_size = scaling(spec, place)
-        ignored = {
-            "scalingConfig.desiredSize": autoscaler_owns_size,
-            "nodeRepairConfig": spec.auto_repair is None and not place.replaces,
-            "version": plan.stays
-            and not (spec.version or control_plane.spec.version or control_plane.spec.existing),
-        }
-        marks = {
-            MACHINE_TAG: spec.machine,
-            RESERVATION_TAG: spec.capacity.reserved,
-            SCRATCH_TAG: "local" if plan.striped else None,
-        }
-        self.node_group = eks.NodeGroup(
-            child,
-            cluster_name=control_plane.cluster_name,
-            node_group_name=physical,
-            version=spec.version or control_plane.version,
-            node_role_arn=role_arn,
-            subnet_ids=subnet_ids,
-            capacity_type=_CAPACITY_TYPES.get(spec.capacity.mode, "ON_DEMAND"),
-            instance_types=None
-            if spec.capacity.capacity_block
-            else [spec.machine, *spec.other_machines],
-            launch_template={
-                "id": self.launch_template.id,
-                "version": self.launch_template.latest_version.apply(lambda n: str(int(n or 1))),
-            },
-            scaling_config=sizes,
-            **_overridable(spec, machine),
-            labels=spec.node_labels(pool, machine),
-            taints=[
-                {"key": taint.key, "value": taint.value or None, "effect": taint.api_effect}
-                for taint in (*spec.node_taints(machine), *spec.drain_taints)
-            ],
-            tags=tags
-            | {k: v for k, v in marks.items() if v}
-            | template_tags(spec, machine, plan.striped),
-            opts=pulumi.ResourceOptions(
-                parent=self,
-                protect=protect or None,
-                depends_on=opts.depends_on if opts else None,
-                delete_before_replace=True,
-                ignore_changes=[path for path, ignore in ignored.items() if ignore],
-                custom_timeouts=timeouts.NODE_GROUP,
-            ),
-        )
+        """Finish the component. Auto Scaling goes on evening out the zones of one `balanced`."""
         # A new pool that `--target` leaves out has no outputs, here or above.
         self.autoscaling_group: pulumi.Output[str] = self.node_group.resources.apply(
             lambda made: made[0]["autoscaling_groups"][0]["name"] if made else ""
         )
-        if len(place.zones) > 1:
+        if len(place.zones) > 1 and not balanced:
             suspend_rebalancing(self.autoscaling_group, access_of(control_plane.aws), self)
         start = place.reservation.starts if place.waiting and place.reservation else None
         if start and spec.nodes.first and not (spec.expires and spec.expires <= start):
@@ -187,6 +124,90 @@ class NodeGroup(pulumi.ComponentResource):
             desired_capacity=0,
             opts=pulumi.ResourceOptions(parent=self, delete_before_replace=True),
         )
+
+
+class NodeGroup(Pool):
+    """The pool `pool` of the cluster `name`, in `subnet_ids`."""
+
+    @composable
+    def __init__(
+        self,
+        name: str,
+        spec: EksPoolSpec,
+        *,
+        pool: str,
+        place: Placement,
+        control_plane: ControlPlane,
+        subnet_ids: pulumi.Input[Sequence[pulumi.Input[str]]],
+        role_arn: pulumi.Input[str],
+        protect: bool = False,
+        tags: Mapping[str, str] | None = None,
+        opts: pulumi.ResourceOptions | None = None,
+    ) -> None:
+        child, physical = f"{name}.{spec.first_name(pool)}", spec.group_name(name, pool)
+        if protect:
+            refuse(problem.under(name, "pools", pool) for problem in shrink_problems(spec, place))
+        plan = plan_template(physical, spec, place)
+        if spec.version and control_plane.target not in (None, spec.version) and not plan.stays:
+            refuse([Problem((name, "pools", pool, "version"), remade_at(control_plane.target))])
+        super().__init__(child, opts)
+        machine, tags = place.machine, {**(tags or {}), **spec.tags}
+        self.placement_group = None
+        if wants_placement_group(spec, machine):
+            self.placement_group = ec2.PlacementGroup(
+                # A placement group keeps to the zone of its first instance.
+                f"{child}.{place.zones[0]}",
+                strategy="cluster",
+                tags=tags,
+                opts=pulumi.ResourceOptions(parent=self),
+            )
+        self.launch_template = self._template(
+            child, physical, spec, place, plan, control_plane.security_group_ids, tags
+        )
+        sizes, autoscaler_owns_size = scaling(spec, place)
+        ignored = {
+            "scalingConfig.desiredSize": autoscaler_owns_size,
+            "nodeRepairConfig": spec.auto_repair is None and not place.replaces,
+            "version": plan.stays
+            and not (spec.version or control_plane.spec.version or control_plane.spec.existing),
+        }
+        marks = {
+            MACHINE_TAG: spec.machine,
+            RESERVATION_TAG: spec.capacity.reserved,
+            SCRATCH_TAG: "local" if plan.striped else None,
+        }
+        self.node_group = eks.NodeGroup(
+            child,
+            cluster_name=control_plane.cluster_name,
+            node_group_name=physical,
+            version=spec.version or control_plane.version,
+            node_role_arn=role_arn,
+            subnet_ids=subnet_ids,
+            capacity_type=_CAPACITY_TYPES.get(spec.capacity.mode, "ON_DEMAND"),
+            instance_types=None
+            if spec.capacity.capacity_block
+            else [spec.machine, *spec.other_machines],
+            launch_template={
+                "id": self.launch_template.id,
+                "version": self.launch_template.latest_version.apply(lambda n: str(int(n or 1))),
+            },
+            scaling_config=sizes,
+            **_overridable(spec, machine),
+            labels=spec.node_labels(pool, machine),
+            taints=as_sent([*spec.node_taints(machine), *spec.drain_taints]),
+            tags=tags
+            | {k: v for k, v in marks.items() if v}
+            | template_tags(spec, machine, plan.striped),
+            opts=pulumi.ResourceOptions(
+                parent=self,
+                protect=protect or None,
+                depends_on=opts.depends_on if opts else None,
+                delete_before_replace=True,
+                ignore_changes=[path for path, ignore in ignored.items() if ignore],
+                custom_timeouts=timeouts.NODE_GROUP,
+            ),
+        )
+        self._look_after(child, spec, place, control_plane, tags)
 
     def _template(
         self,
