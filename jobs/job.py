@@ -174,7 +174,7 @@ def _on_kubernetes(job: Job, host: Hosting) -> Job:
         elif fabric in ("tcpx", "tcpxo") and job.pods > 1:
             unused = fabric.upper()
     restarts = _MULTISLICE_RESTARTS if job.slices > 1 and wish.restarts is None else job.restarts
-    # Only a JobSet can restart a lost pod's peers, which fail without it, and not count that.
+    # Only a JobSet restarts a lost pod's peers at once, with no wait for their programs to fail.
     together = job.pods > 1 and (restarts or job.pool.capacity == "spot")
     on_gpus = job.pool.accelerator and job.pool.accelerator.type == "gpu"
     return replace(

@@ -8,7 +8,7 @@ from dataclasses import asdict
 import yaml
 
 from accelfleet.config.data import Json
-from accelfleet.jobs import rendezvous
+from accelfleet.jobs import peers, rendezvous
 from accelfleet.jobs.job import Job, Nics
 from accelfleet.jobs.volumes import Volume
 
@@ -55,9 +55,11 @@ def _gang(pods: int) -> Json:
     return {"completionMode": "Indexed", "completions": pods, "parallelism": pods}
 
 
-def _on_disruption(action: str) -> Json:
-    rule = {"action": action, "onPodConditions": copy.deepcopy(_DISRUPTED)}
-    return {"podFailurePolicy": {"rules": [rule]}}
+def _on_disruption(job: Job, action: str) -> Json:
+    """What to do with a pod that was disrupted, or that failed after a peer was."""
+    causes: list[Json] = [{"onPodConditions": copy.deepcopy(_DISRUPTED)}]
+    causes += [peers.excused()] if peers.gathered(job) else []
+    return {"podFailurePolicy": {"rules": [{"action": action} | cause for cause in causes]}}
 
 
 def _job(job: Job) -> list[Json]:
@@ -65,8 +67,8 @@ def _job(job: Job) -> list[Json]:
 
     Pod N of several is reachable as NAME-N.NAME, even before it is ready.
     """
-    template = _template(job, f"{job.name}-0.{job.name}")
-    start = _held(job) | _on_disruption("Ignore")
+    template = _template(job, job.name)
+    start = _held(job) | _on_disruption(job, "Ignore")
     if job.pods == 1:
         spec = start | {"backoffLimit": job.restarts, "template": template}
         return [_object(job, "batch/v1", "Job", spec, labels=job.labels)]
@@ -94,8 +96,8 @@ def _jobset(job: Job) -> Json:
     A disrupted pod fails its Job for a reason of its own, and that restart is not counted.
     """
     part, replicas = ("slice", job.slices) if job.slices else ("main", 1)
-    template = _template(job, f"{job.name}-{part}-0-0.{job.name}")
-    each = _gang(job.pods // replicas) | _on_disruption("FailJob")
+    template = _template(job, f"{job.name}-{part}-0")
+    each = _gang(job.pods // replicas) | _on_disruption(job, "FailJob")
     each |= {"backoffLimit": 0, "template": template}
     uncounted = {
         "name": "disrupted",
@@ -122,7 +124,10 @@ def _nic_claim(job: Job, nics: Nics) -> Json:
     return _object(job, "resource.k8s.io/v1", "ResourceClaimTemplate", spec)
 
 
-def _template(job: Job, first_host: str) -> Json:
+def _template(job: Job, first_job: str) -> Json:
+    hosts = [f"{first_job}-{index}.{job.name}" for index in range(2)]
+    steps = [_opener(job, one) for one in job.volumes if one.roots_own]
+    steps += peers.containers(job, _whereabouts(job, hosts)) if peers.gathered(job) else []
     claims = job.nics and [{"name": job.nics.name, "resourceClaimTemplateName": job.name}]
     spec = {
         "restartPolicy": "Never",
@@ -132,9 +137,9 @@ def _template(job: Job, first_host: str) -> Json:
         "nodeSelector": job.pool.node_selector,
         "tolerations": job.pool.tolerations,
         "resourceClaims": claims,
-        "initContainers": [_opener(job, one) for one in job.volumes if one.roots_own],
-        "containers": [_container(job, first_host)],
+        "containers": [_container(job, hosts[0])],
         "volumes": [{"name": volume.name, **volume.source} for volume in job.volumes],
+        "initContainers": steps,
     }
     buckets = _BUCKETS if any(volume.bucket for volume in job.volumes) else {}
     # HyperPod refuses a pod that does not name its queue itself.
@@ -147,12 +152,15 @@ def _container(job: Job, first_host: str) -> Json:
     assert job.slot_class.resources
     env = _environment(job, first_host)
     claims = {"claims": [{"name": job.nics.name}]} if job.nics else {}
+    gathered = peers.gathered(job)
+    resources = peers.beside_sidecar(job) if gathered else asdict(job.slot_class.resources)
     container = {
         "name": "main",
         "image": job.image,
         "command": [_command_word(word, env) for word in job.command],
         "env": [{"name": name, **source} for name, source in env.items()],
-        "resources": asdict(job.slot_class.resources) | claims,
+        "resources": resources | claims,
+        "lifecycle": gathered and peers.on_stop(),
         "volumeMounts": [
             {"name": volume.name, "mountPath": path}
             | ({"readOnly": True} if volume.read_only else {})
@@ -180,6 +188,16 @@ def _opener(job: Job, volume: Volume) -> Json:
     }
 
 
+def _whereabouts(job: Job, hosts: list[str]) -> dict[str, Json]:
+    fields = {"POD_IP": "status.podIP", "INDEX": _POD_INDEX}
+    fields |= {"SLICE": _SLICE_INDEX} if job.slices > 1 else {}
+    return {"FIRST_TWO": {"value": " ".join(hosts)}} | _from_fields(fields)
+
+
+def _from_fields(paths: dict[str, str]) -> dict[str, Json]:
+    return {name: {"valueFrom": {"fieldRef": {"fieldPath": path}}} for name, path in paths.items()}
+
+
 def _environment(job: Job, first_host: str) -> dict[str, Json]:
     """The user's variables outrank ours."""
     values = rendezvous.variables(job, first_host)
@@ -189,8 +207,7 @@ def _environment(job: Job, first_host: str) -> dict[str, Json]:
     if job.slices > 1:
         fields["MEGASCALE_SLICE_ID"] = _SLICE_INDEX
     env: dict[str, Json] = {name: {"value": value} for name, value in values.items()}
-    for name, path in fields.items():
-        env[name] = {"valueFrom": {"fieldRef": {"fieldPath": path}}}
+    env |= _from_fields(fields)
     for name, value in job.wish.variables().items():
         env[name] = {"value": value.replace("$", "$$") if re.search(r"\$[$(]", value) else value}
     for name, (secret, key) in job.wish.secrets().items():
@@ -212,6 +229,11 @@ def _command_word(word: str, variables: Collection[str]) -> str:
 
 class _Dumper(yaml.SafeDumper):
     """Also quotes what PyYAML reads as text but kubectl does not, such as `n` and `1e-4`."""
+
+    def represent_scalar(self, tag: str, value: str, style: str | None = None) -> yaml.ScalarNode:
+        """A script is printed line by line."""
+        lines = re.fullmatch(r"(?:[!-~][ -~]*\n)(?:[ -~]*\n)*[ -~]+\n", value)
+        return super().represent_scalar(tag, value, "|" if lines else style)
 
 
 _Dumper.add_implicit_resolver(

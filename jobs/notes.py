@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 
-from accelfleet.jobs import rendezvous
 from accelfleet.jobs.job import Job
 from accelfleet.jobs.volumes import NCCL_PLUGIN
 
@@ -27,24 +26,12 @@ def _on_slurm(job: Job) -> Iterator[str]:
 
 
 def _of_peers(job: Job) -> Iterator[str]:
-    if job.pods == 1:
-        return
-    if job.restarts and not job.jobset:
+    restarts = job.restarts or job.pool.capacity == "spot"
+    if job.pods > 1 and restarts and not job.jobset:
         yield (
-            "This cluster has no JobSet, so a failed pod is restarted alone, and the others only "
-            "when they fail too. On EKS and GKE, `jobset: true` restarts them all at once."
-        )
-    if job.pool.capacity == "spot" and not job.jobset:
-        yield (
-            "A pod that loses its spot node uses up no restart, but this cluster has no JobSet, so "
-            "its peers do if they then fail. Allow for that with --restarts, or on EKS and GKE "
-            "set `jobset: true`."
-        )
-    if job.pool.nodes.min < job.pool.nodes.max and job.slices != 1:
-        yield (
-            f"The nodes may come one by one. torchrun waits {rendezvous.patience(job) // 3600} "
-            "hours for the last, by PET_RDZV_CONF. JAX waits five minutes, unless you pass it "
-            "JAX_INITIALIZATION_TIMEOUT as `initialization_timeout`."
+            "This cluster has no JobSet, so a failed or lost pod is restarted alone, and the "
+            "others only when they fail too. On EKS and GKE, `jobset: true` restarts them all at "
+            "once."
         )
 
 

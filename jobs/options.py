@@ -40,6 +40,7 @@ class Wish:
     mounts: Sequence[str] = ()
     restarts: int | None = None
     host_network: bool = True
+    wait: bool = True
 
     def check(self) -> None:
         if self.name and not re.fullmatch(r"[a-z]([a-z0-9-]{0,38}[a-z0-9])?", self.name):

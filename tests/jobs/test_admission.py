@@ -2,6 +2,7 @@
 
 import copy
 from contextlib import suppress
+from datetime import UTC, datetime, timedelta
 
 import pytest
 import yaml
@@ -13,6 +14,7 @@ from accelfleet.config.file.loader import load_fleet, parse_fleet
 from accelfleet.config.teams import FIT_ANNOTATION
 from accelfleet.jobs.job import plan
 from accelfleet.jobs.options import JobError, Wish
+from accelfleet.jobs.queues.objects import amounts
 from support.kube import Refused
 from support.queueing import KUEUE, PROVISIONING, Queue, eventually
 from support.sharing import objects_of, team_queues
@@ -96,6 +98,7 @@ def aws(kind, pools, **more):
 
 
 A100 = {"machine": "p4d.24xlarge", "nodes": 2}
+HOUR = timedelta(hours=1)
 BURST = {"machine": "g6.xlarge", "nodes": {"min": 0, "max": 2}}
 
 
@@ -255,6 +258,49 @@ def test_a_disrupted_pod_is_not_counted_as_a_failure(queue, jobset, options):
         assert kube.request("POST", f"{pods}/{name}/eviction", eviction).ok
         eventually(lambda name=name: started_without(name))
     assert "Finished" not in queue.conditions("red", "run")
+
+
+@pytest.mark.parametrize(
+    ("jobset", "restarts"), [(False, 0), (False, 1), (True, 1)], ids=["0", "1", "a JobSet"]
+)
+def test_only_a_failure_with_no_lost_peer_uses_up_a_restart(queue, jobset, restarts):
+    cluster = {"kind": "eks", "jobset": jobset, "pools": {"a100": A100}}
+    queue.deploy(aws("eks", {}, clusters={"c": cluster}, fit_nodes=False))
+    queue.add_nodes("a100", 2)
+    queue.send("run", "red", "a100", nodes=2, restarts=restarts)
+    kube, failed = queue.kube, set()
+    pods = kube.path("v1", "Pod", "team-red")
+    (charged,) = eventually(
+        lambda: queue.workload("red", "run").get("status", {}).get("admission")
+    )["podSetAssignments"]
+    whole = queue.fleet.pools()["c"]["a100"].slots.classes[-1].resources.requests
+    assert amounts(charged["resourceUsage"]) == {key: 2 * n for key, n in amounts(whole).items()}
+
+    def fail(program, sidecar):
+        """As their kubelets would report the two pods. An hour ago, so that no backoff is left."""
+
+        def ended(name, status):
+            state = {"exitCode": status, "finishedAt": f"{datetime.now(UTC) - HOUR:%FT%TZ}"}
+            return {"name": name, "image": "none", "imageID": "", "state": {"terminated": state}}
+
+        report = {
+            "phase": "Failed",
+            "containerStatuses": [ended("main", program)],
+            "initContainerStatuses": [ended("peers", sidecar), ended("wait-for-peers", 0)],
+        }
+        for pod in queue.placed("red", "run", 2):
+            name = pod["metadata"]["name"]
+            assert (pod["status"]["qosClass"], name in failed) == ("Guaranteed", False)
+            failed.add(name)
+            with suppress(Refused):  # A Job that has failed deletes its other pod.
+                kube.patch(f"{pods}/{name}/status", {"status": report})
+            kube.request("DELETE", f"{pods}/{name}", {"gracePeriodSeconds": 0})
+
+    for _ in range(restarts + 1):
+        fail(program=1, sidecar=75)
+    for _ in range(restarts + 1):
+        fail(program=75, sidecar=0)
+    assert eventually(lambda: queue.conditions("red", "run").get("Finished"))["reason"] == "Failed"
 
 
 def governed(fleet, topology):

@@ -271,14 +271,14 @@ def test_a_gpu_job_on_gke_is_told_where_the_driver_is(line, path):
 
 
 @pytest.mark.parametrize(("jobset", "kind"), [(True, "JobSet"), (False, "Job")])
-def test_a_spot_job_of_several_pods_restarts_uncounted_or_says_why_not(jobset, kind):
+def test_a_spot_job_of_several_pods_restarts_them_together_or_says_why_not(jobset, kind):
     pools = {"l4": {"gpu": "l4", "nodes": {"min": 0, "max": 2}, "capacity": "spot"}}
     cluster = {"kind": "gke", "jobset": jobset, "pools": pools}
     gcp = {"project": "acme-ml-prod", "zone": "us-central1-b"}
     fleet = parse_fleet({"name": "lab", "gcp": gcp, "clusters": {"c": cluster}})
     assert job(fleet, "c/l4", nodes=2)[0]["kind"] == kind
     said = " ".join(notes(plan(fleet, Wish("c/l4", nodes=2))))
-    assert ("--restarts" in said, "waits 2 hours" in said) == (not jobset, True)
+    assert ("restarted alone" in said) == (not jobset)
 
 
 def test_any_user_can_write_to_a_bucket():

@@ -10,13 +10,14 @@ def pod_of(manifest):
     return spec["template"]
 
 
-def started(manifest, index=0, part=0):
-    """For pod `index` of the Job, or of a JobSet's Job number `part`."""
+def started(manifest, index=0, part=0, container=None, ip=None):
+    """For pod `index` of the Job, or of a JobSet's Job number `part`. By default, the program's."""
     fields = {
         "metadata.annotations['batch.kubernetes.io/job-completion-index']": str(index),
         "metadata.labels['jobset.sigs.k8s.io/job-index']": str(part),
+        "status.podIP": ip,
     }
-    (container,) = pod_of(manifest)["spec"]["containers"]
+    (container,) = [container] if container else pod_of(manifest)["spec"]["containers"]
     env = {}
 
     def expand(text):

@@ -1,0 +1,88 @@
+"""The containers by which a job's pods start together, and tell a lost peer from a failed one.
+
+A sidecar runs `roll_call.py`, and an init container holds the program back until that lets it go.
+Both use the job's own image, so a pod is there only once its node has the image. The kubelet
+signals a sidecar after the program has ended, and reports the pod after the sidecar has. Only the
+program's status decides whether the pod failed, but a pod failure policy can match the sidecar's.
+"""
+
+from dataclasses import asdict
+from importlib.resources import files
+
+from accelfleet.config.data import Json
+from accelfleet.jobs import rendezvous
+from accelfleet.jobs.job import Job
+from accelfleet.jobs.volumes import SHARED_MEMORY
+
+REJOIN_SECONDS = 35 * 60
+"""How long a restarted pod waits for its peers' programs to miss it. Gloo takes 30 minutes."""
+_SIDECAR, _LOST = "peers", 75
+_SHARE = {"cpu": (100, "m"), "memory": (64, "Mi")}
+"""The sidecar's part of the pod's slots."""
+_NOTES = f"{SHARED_MEMORY.paths[0]}/.peers"
+# With no Python, or once the script has crashed, the pod neither waits nor is excused.
+_START = f"""\
+python=`command -v python3 || command -v python`
+mkdir -m 777 {_NOTES} && [ -x "$python" ] && exec "$python" -ISuc "$0" {_NOTES}
+: >{_NOTES}/go
+trap 'exit 0' TERM; while :; do sleep 1; done
+"""
+_HOLD = f"trap 'exit 1' TERM; until [ -e {_NOTES}/go ]; do sleep 1; done"
+
+
+def gathered(job: Job) -> bool:
+    """Whether the job has these containers. A pod that cannot spare their share is no trainer."""
+    if job.pods == 1 or not job.wish.wait or not job.slot_class.resources:
+        return False
+    whole = job.slot_class.resources.requests
+    return all(int(whole[key].removesuffix(unit)) >= 2 * n for key, (n, unit) in _SHARE.items())
+
+
+def containers(job: Job, env: dict[str, Json]) -> list[Json]:
+    """The init containers. `env` says which pod this is, and where the first two are."""
+
+    def step(name: str, *script: str, **more: object) -> Json:
+        size = {key: f"{amount}{unit}" for key, (amount, unit) in _SHARE.items()}
+        return {
+            "name": name,
+            "image": job.image,
+            **more,
+            "resources": {"requests": size, "limits": dict(size)},
+            "volumeMounts": [{"name": SHARED_MEMORY.name, "mountPath": SHARED_MEMORY.paths[0]}],
+            "command": ["sh", "-c", *script],
+        }
+
+    script = files("accelfleet.jobs").joinpath("roll_call.py").read_text("utf-8")
+    values = {
+        "PODS": job.pods,
+        "WAIT_SECONDS": rendezvous.patience(job),
+        "REJOIN_SECONDS": REJOIN_SECONDS,
+        "LOST": _LOST,
+    }
+    env = env | {name: {"value": str(value)} for name, value in values.items()}
+    variables = [{"name": name, **source} for name, source in env.items()]
+    return [
+        step(_SIDECAR, _START, script, restartPolicy="Always", env=variables),
+        step("wait-for-peers", _HOLD),
+    ]
+
+
+def beside_sidecar(job: Job) -> Json:
+    """The program's resources. The pod as a whole still asks for exactly its slots."""
+    assert job.slot_class.resources
+    left = asdict(job.slot_class.resources)
+    for amounts in left.values():
+        for key in _SHARE.keys() & amounts.keys():
+            share, unit = _SHARE[key]
+            amounts[key] = f"{int(amounts[key].removesuffix(unit)) - share}{unit}"
+    return left
+
+
+def on_stop() -> Json:
+    """The program's `lifecycle`. The hook runs if Kubernetes stops it, and not if it exits."""
+    return {"preStop": {"exec": {"command": ["sh", "-c", f": >{_NOTES}/stopped"]}}}
+
+
+def excused() -> Json:
+    """What a pod failure policy matches in a pod whose peer was lost."""
+    return {"onExitCodes": {"containerName": _SIDECAR, "operator": "In", "values": [_LOST]}}
