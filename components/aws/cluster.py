@@ -16,7 +16,7 @@ from accelfleet.components.aws.control_plane import (
     ControlPlane,
     PodIdentity,
 )
-from accelfleet.components.aws.filesystem import LustreFilesystem
+from accelfleet.components.aws.filesystem import LustreFilesystem, Mount
 from accelfleet.components.aws.iam import Role, Statement, allow
 from accelfleet.components.aws.network import Network
 from accelfleet.components.aws.survey import survey
@@ -102,7 +102,11 @@ class AwsCluster(Cluster, Generic[S]):
             opts=self._child(),
         )
         self.filesystem: LustreFilesystem | None = None
-        if spec.filesystem:
+        """The one that accelfleet makes."""
+        self._mount: Mount | None = None
+        if spec.their_filesystem:
+            self._mount = Mount.of_existing(name, spec.their_filesystem, self.site.filesystem)
+        elif spec.filesystem:
             self.filesystem = LustreFilesystem(
                 name,
                 spec.filesystem,
@@ -112,6 +116,7 @@ class AwsCluster(Cluster, Generic[S]):
                 tags=self.tags,
                 opts=self._child(self.network),
             )
+            self._mount = self.filesystem.mount
         self._build()
         self.register_outputs({})
 
@@ -241,7 +246,7 @@ class KubernetesCluster(AwsCluster[K]):
         self, namespaces: Mapping[str, pulumi.Input[str]], nodes: Sequence[Dependency]
     ) -> None:
         """A claim in `default` and in each team's namespace."""
-        if not self.filesystem:
+        if not self._mount:
             return
         # The volumes are static, so the driver creates nothing. Its identity tells it the region.
         identity = PodIdentity(
@@ -259,7 +264,7 @@ class KubernetesCluster(AwsCluster[K]):
             opts = self._child(*nodes, *driver)
             # Kubernetes keeps a claim while a pod uses it, and a destroy would wait for that.
             opts.deleted_with = self.control_plane.cluster
-            self.filesystem.claim(owner, namespace, opts)
+            self._mount.claim(owner, namespace, opts)
 
     def _kubeconfig_command(self) -> str:
         return update_command(self.spec.plane_name(self.prefix), self.aws)

@@ -1,15 +1,80 @@
 """FSx for Lustre, and its volume on Kubernetes."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Self
 
 import pulumi
 from pulumi_aws import fsx
 from pulumi_kubernetes.core import v1
 
+from accelfleet.components import inputs
 from accelfleet.components.aws import timeouts
+from accelfleet.components.cluster import refusal
 from accelfleet.components.composing import composable
 from accelfleet.config.aws.cluster import Filesystem
+from accelfleet.config.base import Problem
+from accelfleet.config.data import Json
 from accelfleet.kinds.aws import backups
+
+
+@dataclass(frozen=True)
+class Mount:
+    """How a cluster's nodes find a file system, whoever made it."""
+
+    prefix: str
+    """The cluster's Pulumi name."""
+    id: pulumi.Input[str]
+    dns_name: pulumi.Input[str]
+    mount_name: pulumi.Input[str]
+
+    @classmethod
+    def of_existing(cls, prefix: str, id_: str, described: Json | None) -> Self:
+        """For the user's own. One that the update has yet to make has no description."""
+        if not described:
+            return cls(prefix, *[inputs.current().linked(id_)] * 3)
+        facts = [id_, described["DNSName"], described["LustreConfiguration"]["MountName"]]
+        return cls(prefix, *inputs.current().linked(facts))
+
+    def claim(
+        self, owner: str, namespace: pulumi.Input[str], opts: pulumi.ResourceOptions
+    ) -> v1.PersistentVolumeClaim:
+        """The claim `fsx` in one namespace. A volume binds to one claim, so each has its own."""
+        name = f"{self.prefix}.{owner}"
+        opts = pulumi.ResourceOptions.merge(
+            opts, pulumi.ResourceOptions(delete_before_replace=True)
+        )
+        # Lustre ignores this figure, and a bound claim could not follow the file system's growth.
+        nominal = {"storage": "1200Gi"}
+        volume = v1.PersistentVolume(
+            name,
+            metadata={"name": f"fsx.{name}"},
+            spec={
+                "capacity": nominal,
+                "access_modes": ["ReadWriteMany"],
+                "mount_options": ["flock"],
+                "persistent_volume_reclaim_policy": "Retain",
+                "claim_ref": {"namespace": namespace, "name": "fsx"},
+                "csi": {
+                    "driver": "fsx.csi.aws.com",
+                    "volume_handle": self.id,
+                    "volume_attributes": {"dnsname": self.dns_name, "mountname": self.mount_name},
+                },
+            },
+            opts=opts,
+        )
+        return v1.PersistentVolumeClaim(
+            name,
+            metadata={"name": "fsx", "namespace": namespace},
+            spec={
+                "access_modes": ["ReadWriteMany"],
+                "storage_class_name": "",
+                # A bound volume cannot be deleted. This has the engine replace the claim with it.
+                "volume_name": volume.id.apply(lambda _: f"fsx.{name}"),
+                "resources": {"requests": nominal},
+            },
+            opts=opts,
+        )
 
 
 class LustreFilesystem(pulumi.ComponentResource):
@@ -27,8 +92,10 @@ class LustreFilesystem(pulumi.ComponentResource):
         tags: Mapping[str, str] | None = None,
         opts: pulumi.ResourceOptions | None = None,
     ) -> None:
+        if spec.existing:
+            message = "This component makes a file system. Give `existing` to a cluster instead."
+            raise refusal([Problem((name, "existing"), message)])
         super().__init__("accelfleet:aws:LustreFilesystem", name, None, opts)
-        self._prefix = name
         tags = {"Name": name, **(tags or {})}
         self.filesystem = fsx.LustreFileSystem(
             name,
@@ -50,40 +117,6 @@ class LustreFilesystem(pulumi.ComponentResource):
                 custom_timeouts=timeouts.FILESYSTEM,
             ),
         )
+        made = self.filesystem
+        self.mount = Mount(name, made.id, made.dns_name, made.mount_name)
         self.register_outputs({})
-
-    def claim(
-        self, owner: str, namespace: pulumi.Input[str], opts: pulumi.ResourceOptions
-    ) -> v1.PersistentVolumeClaim:
-        """The claim `fsx` in one namespace. A volume binds to one claim, so each has its own."""
-        name, made = f"{self._prefix}.{owner}", self.filesystem
-        # Lustre ignores this figure, and a bound claim could not follow the file system's growth.
-        nominal = {"storage": "1200Gi"}
-        volume = v1.PersistentVolume(
-            name,
-            metadata={"name": f"fsx.{name}"},
-            spec={
-                "capacity": nominal,
-                "access_modes": ["ReadWriteMany"],
-                "mount_options": ["flock"],
-                "persistent_volume_reclaim_policy": "Retain",
-                "claim_ref": {"namespace": namespace, "name": "fsx"},
-                "csi": {
-                    "driver": "fsx.csi.aws.com",
-                    "volume_handle": made.id,
-                    "volume_attributes": {"dnsname": made.dns_name, "mountname": made.mount_name},
-                },
-            },
-            opts=opts,
-        )
-        return v1.PersistentVolumeClaim(
-            name,
-            metadata={"name": "fsx", "namespace": namespace},
-            spec={
-                "access_modes": ["ReadWriteMany"],
-                "storage_class_name": "",
-                "volume_name": f"fsx.{name}",
-                "resources": {"requests": nominal},
-            },
-            opts=pulumi.ResourceOptions.merge(opts, pulumi.ResourceOptions(depends_on=[volume])),
-        )

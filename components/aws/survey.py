@@ -11,10 +11,14 @@ from accelfleet.components.cluster import refusal, refuse, warn, warn_or_block
 from accelfleet.config.aws.cluster import AwsClusterSpec
 from accelfleet.config.aws.settings import AwsSettings
 from accelfleet.config.base import Finding, Problems
+from accelfleet.config.data import without_secrets
+from accelfleet.dynamic_providers import ownership, process
+from accelfleet.kinds.aws import their_filesystem
 from accelfleet.kinds.aws.account_facts import AwsSite
 from accelfleet.kinds.aws.placement import locate
 from accelfleet.kinds.aws.preflight import findings
 from accelfleet.kinds.preflight import Leaving
+from accelfleet.plan.steps import resources_of
 
 
 def survey(
@@ -50,7 +54,8 @@ def _in_region(
         account = Expected(aws, types)
         clusters = {name: account.widened(spec) for name, spec in clusters.items()}
         sites = {name: locate(name, spec, account) for name, spec in clusters.items()}
-        found = list(findings(clusters, sites, account, leaving))
+        found = _of_filesystems(clusters, sites, account)
+        found += findings(clusters, sites, account, leaving)
     except Problems as unfit:
         raise refusal(unfit.problems) from None
     except CloudError as error:
@@ -61,3 +66,20 @@ def _in_region(
     for warning in sorted(account.warnings):
         warn(warning)
     return sites, found
+
+
+def _of_filesystems(
+    clusters: Mapping[str, AwsClusterSpec], sites: Mapping[str, AwsSite], account: Expected
+) -> list[Finding]:
+    """What speaks against the user's own file systems. Raises Problems if the state does."""
+    if not any(spec.their_filesystem for spec in clusters.values()):
+        return []
+    records = process.resources(ownership.this_stack())
+    state = None if records is None else resources_of(without_secrets(records))
+    if problems := list(their_filesystem.state_problems(clusters, sites, state)):
+        raise Problems(problems)
+    return [
+        finding
+        for name, spec in clusters.items()
+        for finding in their_filesystem.findings(name, spec, sites[name], account, state or [])
+    ]

@@ -58,6 +58,8 @@ class AwsSite:
     """The VPC that they are in."""
     pools: Mapping[str, Placement]
     filesystem_zone: str
+    filesystem: Json | None = None
+    """The user's own, as FSx describes it. None too while the update has yet to make it."""
     hyperpod: Json | None = None
     """DescribeCluster's reply, if the cluster exists."""
     lasting_hyperpod: Json | None = None

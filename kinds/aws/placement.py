@@ -15,7 +15,7 @@ from accelfleet.config.eks.cluster import EksSpec
 from accelfleet.config.hyperpod.cluster import HyperPodClusterSpec
 from accelfleet.config.hyperpod.pool import InstanceGroup
 from accelfleet.config.pending import is_known
-from accelfleet.kinds.aws import immutable
+from accelfleet.kinds.aws import immutable, their_filesystem
 from accelfleet.kinds.aws.account_facts import AwsSite, Footprint, Placement
 from accelfleet.kinds.aws.holdings import CLUSTER_TAG
 from accelfleet.kinds.aws.zones import UsableZones, usable_zones
@@ -35,6 +35,9 @@ def locate(name: str, spec: AwsClusterSpec, account: Account) -> AwsSite:
     theirs = eks.their_plane(existing, account) if existing else None
     unfit = eks.plane_problems(existing, theirs, usable.vpc, account) if existing else ()
     _require_none(name, [*usable.problems, *unfit])
+    mounted = their_filesystem.described(spec.their_filesystem, account)
+    if id_ := spec.their_filesystem:
+        _require_none(name, their_filesystem.problems(id_, mounted, usable.vpc, account.region))
 
     ours = eks.our_plane(name, spec, account)
     cluster: Json | None = None
@@ -53,7 +56,9 @@ def locate(name: str, spec: AwsClusterSpec, account: Account) -> AwsSite:
 
     base = set(at(cluster, "VpcConfig.Subnets") or ())
     used = account.subnets(base.union(*(one.subnets for one in runs.pools.values())), usable.vpc)
-    home, plane = _home(spec, account, usable), theirs or ours
+    data = account.subnets(at(mounted, "SubnetIds") or ()).values()
+    home = _home(spec, account, usable, {one["AvailabilityZoneId"] for one in data})
+    plane = theirs or ours
     addons = eks.addons_of(plane, account)
     own = {key: one for key, one in addons.items() if one.get("tags", {}).get(CLUSTER_TAG) == name}
     storage = spec.filesystem and spec.filesystem.zone
@@ -96,6 +101,7 @@ def locate(name: str, spec: AwsClusterSpec, account: Account) -> AwsSite:
         vpc=usable.vpc,
         pools={key: place(key, pool) for key, pool in spec.all_pools.items()},
         filesystem_zone=account.zones[storage] if storage else near_home,
+        filesystem=mounted,
         hyperpod=cluster,
         lasting_hyperpod=lasting,
         hyperpod_tags=marks,
@@ -141,8 +147,11 @@ def _subnet_zone(pool: AwsPool, usable: UsableZones) -> str | None:
     return subnet["AvailabilityZoneId"] if subnet else None
 
 
-def _home(spec: AwsClusterSpec, account: Account, usable: UsableZones) -> str:
-    """The zone for what names none: beside the largest pool, since traffic between zones costs."""
+def _home(spec: AwsClusterSpec, account: Account, usable: UsableZones, data: set[str]) -> str:
+    """The zone for what names none: beside the largest pool, since traffic between zones costs.
+
+    Where that is free to go in several, it is the zone of the user's file system, given in `data`.
+    """
     pools = sorted(spec.all_pools.values(), key=lambda pool: -pool.nodes.max * pool.hardware.vcpus)
     stated = (z for pool in pools for z in (*pool.named_zones.values(), _subnet_zone(pool, usable)))
     if named := next(filter(None, stated), None):
@@ -151,7 +160,10 @@ def _home(spec: AwsClusterSpec, account: Account, usable: UsableZones) -> str:
         return usable.reserved[max(usable.reserved, key=lambda k: spec.all_pools[k].nodes.max)][0]
     return max(
         usable.zones,
-        key=lambda zone: [(p.instance_type, zone) in account.offerings for p in pools],
+        key=lambda zone: (
+            [(p.instance_type, zone) in account.offerings for p in pools],
+            zone in data,
+        ),
         default="",
     )
 

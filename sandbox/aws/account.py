@@ -28,7 +28,6 @@ from accelfleet.sandbox.store import FakeCloud, Json, Store
 
 _AMPLE = 1_000_000
 _QUOTAS_A_PAGE = 100
-_BROUGHT_VPC = f"vpc-{'0' * 17}"
 _HYPERPOD_QUOTAS = (
     "Maximum number instances allowed per SageMaker HyperPod cluster",
     "Maximum size of EBS volume in GB for a SageMaker HyperPod cluster instance",
@@ -197,7 +196,7 @@ def _subnets(store: Store, region: str, filters: dict[str, list[str]]) -> Json:
         made.get(subnet)
         or {
             "SubnetId": subnet,
-            "CidrBlock": "10.0.0.0/18",
+            "CidrBlock": vpc.BROUGHT_RANGE,
             "AvailabilityZoneId": next((z for z in zones if z[-1] == subnet[-1]), zones[0]),
         }
         | ({"VpcId": vpcs[0]} if vpcs else _vpc_of(store, subnet))
@@ -218,7 +217,7 @@ def _vpc_of(store: Store, subnet: str) -> Json:
         ]
         ours += [eks_objects.cluster(cloud, name, "") for name in cloud.objects(CLUSTERS)]
         if subnet not in json.dumps([ours, cloud.objects(NODE_GROUPS)]):
-            brought[subnet] = {"VpcId": _BROUGHT_VPC}
+            brought[subnet] = {"VpcId": vpc.BROUGHT_VPC}
         return dict(brought.get(subnet, {}))
 
 

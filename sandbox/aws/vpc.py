@@ -1,6 +1,7 @@
 """What others put in a VPC, and which keeps EC2 from deleting it."""
 
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Iterator
 from functools import partial
 
 from accelfleet.sandbox.aws.wire import members
@@ -9,6 +10,10 @@ from accelfleet.sandbox.store import FakeCloud, Json, Store, answers_to
 
 KIND = "vpc-lodgers"
 """By id, each as EC2 describes it, with the name of its `list`."""
+INTERFACES = "service-interfaces"
+"""By id, the network interfaces of file systems."""
+BROUGHT_VPC, BROUGHT_RANGE = f"vpc-{'0' * 17}", "10.0.0.0/18"
+"""What is taken to hold for a subnet that the sandbox did not make."""
 FAULTS = {
     "guardduty": "GuardDuty adds its endpoint and group to a cluster's VPC, and a node leaves an "
     "interface there.",
@@ -59,11 +64,28 @@ def require_empty(cloud: FakeCloud, vpc: str) -> None:
         raise Refusal(400, "DependencyViolation", f"The vpc '{vpc}' has dependencies.")
 
 
+def _permissions(form: dict[str, str]) -> Iterator[Json]:
+    """The rules in a request, as EC2 then describes them."""
+    for key in (key for key in form if re.fullmatch(r"IpPermissions\.\d+\.IpProtocol", key)):
+        start = key.removesuffix("IpProtocol")
+        own = {k.removeprefix(start): v for k, v in form.items() if k.startswith(start)}
+        yield {k: v for k, v in own.items() if "." not in k} | {
+            "IpRanges": [{"CidrIp": v} for k, v in own.items() if k.endswith(".CidrIp")],
+            "UserIdGroupPairs": [{"GroupId": v} for k, v in own.items() if k.endswith(".GroupId")],
+        }
+
+
 def answers(
     store: Store, form: dict[str, str], filters: dict[str, list[str]]
 ) -> dict[str, Callable[[], Json]]:
     def listed(kind: str) -> Json:
         with store.open() as cloud:
+            if ids := members(form, _IDS[kind]):
+                known = cloud.objects(KIND) | cloud.objects(INTERFACES)
+                if unseen := set(ids) - known.keys():
+                    message = f"The sandbox cannot see {min(unseen)}."
+                    raise Refusal(403, "UnauthorizedOperation", message)
+                return {kind: [known[id_] for id_ in ids]}
             own = (one for one in cloud.objects(KIND).values() if one["list"] == kind)
             return {kind: [one for one in own if one["VpcId"] in filters.get("vpc-id", ())]}
 
@@ -77,7 +99,30 @@ def answers(
                 item["gone"] = "VpcEndpointId" not in item
         return {}
 
+    def create_group() -> Json:
+        everything = {"IpProtocol": "-1", "IpRanges": [{"CidrIp": "0.0.0.0/0"}]}
+        with store.open() as cloud:
+            id_ = f"sg-{cloud.serial():017x}"
+            cloud.objects(KIND)[id_] = {
+                "list": "SecurityGroups",
+                "GroupId": id_,
+                "GroupName": form["GroupName"],
+                "VpcId": form.get("VpcId", BROUGHT_VPC),
+                "IpPermissions": [],
+                "IpPermissionsEgress": [everything],
+            }
+        return {"GroupId": id_}
+
+    def let_in() -> Json:
+        with store.open() as cloud:
+            if not (group := cloud.objects(KIND).get(form["GroupId"])):
+                raise Refusal(400, "InvalidGroup.NotFound", f"{form['GroupId']} does not exist.")
+            group.setdefault("IpPermissions", []).extend(_permissions(form))
+        return {"Return": True}
+
     return {f"Describe{kind}": partial(listed, kind) for kind in _IDS} | {
+        "CreateSecurityGroup": create_group,
+        "AuthorizeSecurityGroupIngress": let_in,
         "DeleteVpcEndpoints": lambda: delete(*members(form, "VpcEndpointId")),
         "DeleteSecurityGroup": lambda: delete(form["GroupId"]),
         "DeleteNetworkInterface": lambda: delete(form["NetworkInterfaceId"]),

@@ -136,6 +136,8 @@ REPLACED_BY: dict[str, tuple[str, ...]] = {
     "gcp:serviceaccount/iAMMember:IAMMember": ("serviceAccountId", *_MEMBER),
     "gcp:storage/bucket:Bucket": ("name", "project", "location"),
     "gcp:storage/bucketIAMMember:BucketIAMMember": ("bucket", *_MEMBER),
+    "kubernetes:core/v1:PersistentVolume": (*_KUBERNETES_OBJECT, "spec.csi"),
+    "kubernetes:core/v1:PersistentVolumeClaim": (*_KUBERNETES_OBJECT, "spec.volumeName"),
     "kubernetes:helm.sh/v3:Release": ("name", "namespace"),
 }
 

@@ -260,8 +260,7 @@ class HyperPodSlurmCluster(_HyperPod[SlurmSpec]):
 
     def _build(self) -> None:
         mount = None
-        if self.filesystem:
-            made = self.filesystem.filesystem
+        if made := self._mount:
             mount = {"DnsName": made.dns_name, "MountName": made.mount_name, "MountPath": "/fsx"}
         self._launch(security_group_ids=self.network.security_group_ids, mount=mount)
         prefix = self.hyperpod.id.apply(lambda arn: f"sagemaker-cluster:{arn.rpartition('/')[2]}_")
