@@ -8,6 +8,7 @@ from accelfleet.catalog import gce
 from accelfleet.catalog.kubernetes import GKE_SKEW, skew_fault
 from accelfleet.config.base import Name, Problem, shaped
 from accelfleet.config.cluster import (
+    POOL_LABEL,
     SYSTEM_POOL,
     ClusterSpec,
     Range,
@@ -25,7 +26,7 @@ from accelfleet.config.gcp.settings import (
     switch,
     zone_warnings,
 )
-from accelfleet.config.gke.pool import MAX_CLUSTER_NODES, GkePoolSpec, Version
+from accelfleet.config.gke.pool import MAX_CLUSTER_NODES, GkePoolSpec, Version, selection_problem
 from accelfleet.config.gke.sections import AutoProvisioning, Buckets, GkeNetwork, Maintenance
 from accelfleet.config.names import GKE_CLUSTER
 from accelfleet.config.outputs import PoolOutputs
@@ -92,7 +93,7 @@ class GkeSpec(ClusterSpec):
     auto_provisioning: Annotated[AutoProvisioning | None, switch(AutoProvisioning)] = None
     """Let GKE create pools for pods that fit none of yours. Give `true`, or limits."""
     jobset: bool | None = None
-    """Install JobSet. Default: when a pool has multi-host TPU slices."""
+    """Install JobSet. Default: when a managed pool has multi-host TPU slices."""
     kueue: Kueue = "install"
     """Write `existing` if your cluster has Kueue. The teams then get their queues in that one."""
     buckets: Buckets = Buckets.model_construct()
@@ -105,8 +106,13 @@ class GkeSpec(ClusterSpec):
 
     def has_jobset(self) -> bool:
         if self.jobset is None:
-            return any(pool.multi_host() for pool in self.pools.values())
+            return any(pool.managed and pool.multi_host() for pool in self.pools.values())
         return self.jobset
+
+    def builds_pools(self) -> bool:
+        """Whether the file asks for nodes of accelfleet's own making, and so for their account."""
+        elsewhere = [pool.made_elsewhere for pool in self.pools.values()]
+        return not (self.existing and elsewhere and all(elsewhere))
 
     def all_pools(self, zone: str) -> dict[str, GkePoolSpec]:
         if self.existing or SYSTEM_POOL in self.pools:
@@ -142,6 +148,9 @@ class GkeSpec(ClusterSpec):
                 "`mount` works only when accelfleet creates both the cluster and its `jobs` "
                 "bucket. Remove it.",
             )
+        if not (self.buckets.create or self.existing):
+            message = "This is for a cluster of your own. Name one in `existing`, or remove this."
+            yield Problem(("buckets", "create"), message)
         nodes = sum(pool.vms().max for pool in self.all_pools("").values())
         if nodes > MAX_CLUSTER_NODES:
             yield Problem(
@@ -156,6 +165,7 @@ class GkeSpec(ClusterSpec):
             yield from self._system_problems()
             yield from self._gb300_problems()
         yield from self._name_problems()
+        yield from self._selection_problems()
         yield from self._version_problems()
 
     def problems_in(
@@ -180,7 +190,7 @@ class GkeSpec(ClusterSpec):
                 f"The cluster's name {name!r} has {len(name)} characters, and GKE takes "
                 f"{_MAX_NAME}. Shorten the fleet's name or the cluster's.",
             )
-        if re.search("^goog|g[o0]{2}gle", name) and not (self.buckets.jobs and self.buckets.builds):
+        if re.search("^goog|g[o0]{2}gle", name) and self.buckets.new():
             yield Problem(
                 (),
                 f"Cloud Storage refuses bucket names that look like Google's, as {name!r} does. "
@@ -275,6 +285,9 @@ class GkeSpec(ClusterSpec):
             return
         owners: dict[str, str] = {}
         for key, pool in sorted(self.all_pools("").items(), key=lambda p: bool(p[1].cloud_name)):
+            if twice := pool.cloud_names and pool.repeated_name(key):
+                message = f"Two of its node pools would be {twice!r}. List each once, in order."
+                yield Problem(("pools", key, "cloud_names"), message)
             for name in pool.node_pools(key):
                 if len(name) > _MAX_NAME:
                     fault = f"is longer than GKE's {_MAX_NAME} characters"
@@ -288,6 +301,22 @@ class GkeSpec(ClusterSpec):
                     path, fix = (*path, "cloud_name"), "Give it another `cloud_name`."
                 yield Problem(path, f"The node pool {name!r} {fault}. {fix}")
                 break
+
+    def _selection_problems(self) -> Iterator[Problem]:
+        """A pool that was made elsewhere must be told from the others by its nodes' labels."""
+        for key, pool in self.pools.items():
+            first = pool.first_name(key)
+            if pool.made_elsewhere and (label := pool.labels.get(POOL_LABEL, first)) != first:
+                yield Problem(
+                    ("pools", key, "labels", POOL_LABEL),
+                    f"Jobs find this pool by the name {label!r}. Call it that, or add "
+                    f"`renamed_from: {label}`.",
+                )
+            if pool.by_cloud_label and len(pool.node_pools(key)) > 1:
+                wanted = pool.labels_of_gke().items()
+                alike = (k for k, p in self.pools.items() if wanted <= p.labels_of_gke().items())
+                if other := next((one for one in alike if one != key), None):
+                    yield selection_problem(pool, f"pool {other!r}").under("pools", key)
 
     def _version_problems(self) -> Iterator[Problem]:
         pools = self.pools.values()

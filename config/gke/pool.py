@@ -1,6 +1,7 @@
 """A GKE pool: its size, how it is bought, and the node pools that it takes."""
 
 import math
+from collections import Counter
 from collections.abc import Iterator
 from typing import Annotated, Literal
 
@@ -39,6 +40,12 @@ _MODE_LABELS = {
 Version = Annotated[str, shaped(r"1\.\d\d(\.\d\d?(-gke\.\d{1,9})?)?", "a GKE version", "1.35")]
 
 
+def _node_pool_name(name: str) -> str:
+    if fault := NODE_POOL.fault(name):
+        raise ValueError(fault)
+    return name
+
+
 class GkeCapacity(Purchase):
     """How a pool is bought: a word, or `{reservation: NAME}`."""
 
@@ -49,11 +56,15 @@ class GkeCapacity(Purchase):
 class GkePoolSpec(Obtainable, GkeHardwareSpec, Takeable, Named):
     """Nodes of one kind on GKE."""
 
-    SHOWN = "zone zones version"
+    SHOWN = "zone zones version cloud_names"
 
     CLOUD_RULE = NODE_POOL
     CLOUD_LABEL = "cloud.google.com/gke-nodepool"
+    WRITTEN_TO = (*Takeable.WRITTEN_TO, "version", "auto_repair", "auto_upgrade", "overrides")
 
+    cloud_names: list[Annotated[str, AfterValidator(_node_pool_name)]] = []
+    """The exact names of the node pools of its first slices or NVLink racks, where those are not
+    `NAME-0`, `NAME-1` and so on."""
     nodes: Size | None = None
     """A number, or `{min, max}` to autoscale. Default: 1; with `flex-start` or `queued`, 0 to 1."""
     slices: Size | None = None
@@ -111,6 +122,10 @@ class GkePoolSpec(Obtainable, GkeHardwareSpec, Takeable, Named):
             return not (self.gce_machine().accelerator or self.version)
         return self.auto_upgrade
 
+    def states_upgrades(self) -> bool:
+        """If not, an adopted pool stays held or free to upgrade, as it was."""
+        return self.auto_upgrade is not None or bool(self.version)
+
     def zone_paths(self, home: str) -> dict[str, KeyPath]:
         """Its zones in order of name, each with the key to blame. `home` is the cluster's zone."""
         listed = {zone: ("zones", self.zones.index(zone)) for zone in sorted(self.zones)}
@@ -144,25 +159,41 @@ class GkePoolSpec(Obtainable, GkeHardwareSpec, Takeable, Named):
         Slices and racks are numbered even when there is one, so that adding another renames none.
         The minimum fills the first of them, and leaves the others free to scale from zero.
         """
-        name = self.name_in_cloud(self.first_name(name))
         vms, each = self.vms(), self.domain_vms()
         if not each:
             # GKE keeps a flex-start pool only with an autoscaler that may add a node.
-            return {} if self.emptied and self.flex_start else {name: vms}
+            return {} if self.emptied and self.flex_start else {self._node_pool(name, 0): vms}
         return {
-            f"{name}-{index}": Bounds(
+            self._node_pool(name, index): Bounds(
                 min=min(max(vms.min - before, 0), each), max=min(vms.max - before, each)
             )
             for index, before in enumerate(range(0, vms.max, each))
         }
 
+    def repeated_name(self, name: str) -> str | None:
+        """A name that `cloud_names` gives to two of its node pools."""
+        count = -(-self.vms().max // each) if (each := self.domain_vms()) else 1
+        names = Counter(self._node_pool(name, index) for index in range(count))
+        return next((one for one, times in names.items() if times > 1), None)
+
+    def _node_pool(self, name: str, index: int) -> str:
+        stem = self.name_in_cloud(self.first_name(name))
+        return self.cloud_names[index] if index < len(self.cloud_names) else stem + self.part(index)
+
+    def part(self, index: int) -> str:
+        """What tells one of its node pools from the others in the stack."""
+        return f"-{index}" if self.domain_vms() else ""
+
     def node_taints(self) -> list[Taint]:
         """The taints of each node.
 
-        GKE adds the GPU taint by itself only when another pool exists, so we always do.
+        GKE adds the GPU taint by itself only when another pool exists, so we always do. A pool
+        that was made elsewhere may have it with another value.
         """
         devices = self.gce_machine().accelerator
         ours = [Taint(key=DEVICES[devices.type], value="present")] if devices else []
+        theirs = {(t.key, t.effect) for t in self.taints if self.made_elsewhere and t not in ours}
+        ours = [taint for taint in ours if (taint.key, taint.effect) not in theirs]
         return [*ours, *(taint for taint in self.taints if taint not in ours)]
 
     def switch_labels(self) -> dict[str, str]:
@@ -173,9 +204,17 @@ class GkePoolSpec(Obtainable, GkeHardwareSpec, Takeable, Named):
         }
         return {label: "true" for label, on in switches.items() if on}
 
-    def describe(self, name: str, slots: SlotPolicy) -> PoolOutputs:
-        machine, chips, size = self.gce_machine(), self.tpu_slice(), self.size()
-        selector = {POOL_LABEL: self.first_name(name)}
+    def selector(self, name: str) -> dict[str, str]:
+        """Slices that were made elsewhere share no label that names them, so they go by kind."""
+        if not self.by_cloud_label:
+            return {POOL_LABEL: self.first_name(name)} | self.labels_of_gke()
+        if len(self.node_pools(name)) > 1:
+            return self.labels_of_gke()
+        return {self.CLOUD_LABEL: self._node_pool(name, 0)} | self.labels_of_gke()
+
+    def labels_of_gke(self) -> dict[str, str]:
+        """What GKE says on each node of its accelerators, its purchase and its networks."""
+        machine, chips, selector = self.gce_machine(), self.tpu_slice(), {}
         if machine.gke_accelerator:
             kind = "tpu-accelerator" if chips else "accelerator"
             selector[f"cloud.google.com/gke-{kind}"] = machine.gke_accelerator
@@ -185,6 +224,10 @@ class GkePoolSpec(Obtainable, GkeHardwareSpec, Takeable, Named):
             selector[label] = "true"
         if self.has_accelerator_networks():
             selector[NETWORK_PROFILE_LABEL] = "auto"
+        return selector
+
+    def describe(self, name: str, slots: SlotPolicy) -> PoolOutputs:
+        machine, chips, size = self.gce_machine(), self.tpu_slice(), self.size()
         added_by_gke = {
             QUEUED_LABEL: self.capacity.mode == "queued",
             "kubernetes.io/arch": machine.architecture == "arm64",
@@ -204,7 +247,7 @@ class GkePoolSpec(Obtainable, GkeHardwareSpec, Takeable, Named):
             topology=chips.topology if chips else None,
             capacity=self.capacity.mode,
             max_run_seconds=self.max_run_duration if self.capacity.mode == "queued" else None,
-            node_selector=selector,
+            node_selector=self.selector(name),
             tolerations=[taint.toleration() for taint in taints],
             slots=slots_of(name, slots.overlaid(self.slots), node),
             drain=self.drain or None,
@@ -219,10 +262,14 @@ class GkePoolSpec(Obtainable, GkeHardwareSpec, Takeable, Named):
         yield from super().problems()
         yield from self.hardware_problems()
         yield from self._size_problems()
-        yield from self._capacity_problems()
+        yield from self._capacity_problems() if self.managed else ()
         yield from zone_problems(self)
         yield from self._override_problems()
-        yield from node_label_problems(self.labels, self.switch_labels())
+        if not self.made_elsewhere:  # GKE has taken those of a pool that runs.
+            yield from node_label_problems(self.labels, self.switch_labels())
+        if self.cloud_names and not self.domain_vms():
+            message = "This pool is one node pool. Give its name as `cloud_name`."
+            yield Problem(("cloud_names",), message)
         seen = [(taint.key, taint.effect) for taint in self.node_taints()]
         for key, effect in sorted({pair for pair in seen if seen.count(pair) > 1}):
             yield Problem(("taints",), f"The nodes already have a {effect} taint {key}. Remove it.")
@@ -255,7 +302,7 @@ class GkePoolSpec(Obtainable, GkeHardwareSpec, Takeable, Named):
                 f"{size.max} {key} are {self.vms().max} VMs, and GKE takes {most} in such a pool. "
                 "Lower it.",
             )
-        if self.flex_start and (size.min or not size.max):
+        if self.managed and self.flex_start and (size.min or not size.max):
             yield Problem(
                 (key,),
                 f"{self.capacity.mode} nodes come only when a job asks, so the pool must scale "
@@ -320,6 +367,16 @@ class GkePoolSpec(Obtainable, GkeHardwareSpec, Takeable, Named):
             )
 
 
+def selection_problem(pool: GkePoolSpec, other: str) -> Problem:
+    """For a pool of several slices or racks whose selector also fits `other`."""
+    key, noun = ("slices", "slice") if pool.tpu_slice() else ("nodes", "rack")
+    return Problem(
+        (key,),
+        f"Jobs find these {noun}s by their hardware alone, and would land on {other} too. Make a "
+        f"pool of each {noun}, with its node pool in `cloud_names`.",
+    )
+
+
 def start_in_each(vms: Bounds, zones: int) -> int:
     """The nodes that each zone starts with: the fewest that reach the pool's minimum."""
     return -(-vms.min // zones)
@@ -330,7 +387,7 @@ def zone_problems(pool: GkePoolSpec) -> Iterator[Problem]:
         yield Problem(("zones",), "A pool has `zone` or `zones`, not both. Remove one.")
     elif twice := sorted({zone for zone in pool.zones if pool.zones.count(zone) > 1}):
         yield Problem(("zones",), f"{twice[0]} is listed twice. Remove one.")
-    elif len(pool.zones) > 1:
+    elif len(pool.zones) > 1 and (pool.managed or pool.domain_vms()):
         yield from _one_zone_only(pool) or _uneven(pool)
 
 
@@ -355,6 +412,8 @@ def _one_zone_only(pool: GkePoolSpec) -> list[Problem]:
 
 def _uneven(pool: GkePoolSpec) -> Iterator[Problem]:
     vms, zones = pool.vms(), len(pool.zones)
+    if pool.adopt and vms.min != vms.max:  # It has started already.
+        return
     if (start := start_in_each(vms, zones) * zones) <= vms.max:
         return
     key = "slices" if pool.tpu_slice() else "nodes"

@@ -178,7 +178,17 @@ class Buckets(Spec):
     """Your bucket for jobs' data, such as one that an earlier destroy left."""
     builds: BucketName | None = None
     """Your bucket for build sources."""
+    create: bool = True
+    """On an `existing` cluster, set this to false for no new bucket and no image registry."""
     force_destroy: bool = False
     """Delete the registry and the new buckets, with all their data, when they leave the stack."""
     mount: bool = False
     """Give each team a volume claim on a new `jobs` bucket, for `job --mount jobs:PATH`."""
+
+    def new(self) -> list[str]:
+        """The purposes for which a bucket is made."""
+        return [name for name in ("jobs", "builds") if self.create and not getattr(self, name)]
+
+    def own(self) -> dict[str, str]:
+        """The user's buckets, by purpose."""
+        return {name: own for name in ("jobs", "builds") if (own := getattr(self, name))}

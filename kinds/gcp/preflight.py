@@ -42,7 +42,7 @@ def findings(
     users: list[tuple[Demand, User]] = []
     for name, spec in clusters.items():
         site, home = sites[name], spec.home_zone(gcp)
-        pools = spec.all_pools(home)
+        pools = {key: pool for key, pool in spec.all_pools(home).items() if pool.managed}
         demands = {key: gke.demand(name, key, pool, home, site) for key, pool in pools.items()}
         users += ((demands[k], "tpu pool" if pools[k].tpu_slice() else "pool") for k in pools)
         yield from gke.unprotected(name, spec, site) if project.signed_in else ()

@@ -110,6 +110,7 @@ NODE_POOL = Sort(
         TAKEOVER,
         *NAMES,
         *OBTAINING,
+        Edit("cloud_names", "", RELEASED),
         Edit("machine gpu gpus_per_node tpu topology hardware", "placementPolicy", RELEASED),
         Edit("mig time_sharing gpu_driver gpu_direct extra_networks nccl_installer", "", RELEASED),
         Edit("capacity max_run_duration zone zones service_account", "nodeLocations", RELEASED),
@@ -193,24 +194,31 @@ def declared(fleet: FleetSpec, files: Mapping[Any, bytes] | None) -> Iterator[Ho
         home = {"home": f"{fleet.gcp.project}/{region_of(zone)}/{prefix}"}
         kept = not spec.buckets.force_destroy
         place = {"id": registry_of(prefix, fleet.gcp.project, region_of(zone))}
-        yield Holding(name, REGISTRY, place=place, settings=home, retained=kept)
-        for purpose in ("jobs", "builds"):
-            if not getattr(spec.buckets, purpose):
-                yield Holding(name, BUCKET, purpose, settings=home, retained=kept)
+        if spec.buckets.create:
+            yield Holding(name, REGISTRY, place=place, settings=home, retained=kept)
+        for purpose in spec.buckets.new():
+            yield Holding(name, BUCKET, purpose, settings=home, retained=kept)
         for key, pool in spec.all_pools(zone).items():
             settings = _settings(key, pool, pool.zones_in(zone), spec.service_account)
             first = pool.first_name(key)
-            for physical, vms in pool.node_pools(key).items():
+            for index, (physical, vms) in enumerate(pool.node_pools(key).items()):
                 yield Holding(
                     f"{name}/{key}",
                     NODE_POOL,
-                    first + physical.removeprefix(pool.name_in_cloud(first)),
+                    first + pool.part(index),
                     name,
                     {"id": f"{path}/nodePools/{physical}"},
-                    settings=settings,
+                    settings=settings | _named(physical, first, pool.part(index)),
                     borrowed=not pool.managed,
                     **sized(pools[key], (vms.min, vms.max)),
                 )
+
+
+def _named(physical: str, first: str, part: str) -> Json:
+    """One spelling of a node pool's name, whichever key gave it."""
+    if not physical.endswith(part):
+        return {"cloud_names": physical}
+    return {} if physical == first + part else {"cloud_name": physical.removesuffix(part)}
 
 
 def _settings(name: str, pool: GkePoolSpec, zones: list[str], account: str | None) -> Json:
@@ -222,9 +230,8 @@ def _settings(name: str, pool: GkePoolSpec, zones: list[str], account: str | Non
     key = "system_machine" if name == SYSTEM_POOL else "machine"
     return flat(_with_removals(pool.overrides)) | stated(
         pool,
-        *("nodes", "slices", "machine", "tpu", "zones", "overrides"),
+        *("nodes", "slices", "machine", "tpu", "zones", "overrides", "cloud_name", "cloud_names"),
         **{key: machine.name},
-        cloud_name=pool.other_name(pool.first_name(name)),
         gpu=machine.gke_accelerator,
         gpus_per_node=devices and devices.per_node,
         topology=chips and chips.topology,
@@ -255,6 +262,8 @@ def recorded(resource: Resource, sort: Sort, owner: str) -> Iterator[Holding]:
         yield Holding(owner, sort, place=place, settings=settings)
         return
     pool = settings.get(f"nodeConfig.labels.{POOL_LABEL}") or pool_of(resource, "/")
+    if is_adopted(inputs):
+        pool = pool_of(resource, "/")
     machine = settings.get("nodeConfig.machineType")
     yield Holding(
         f"{owner}/{pool}",
@@ -266,8 +275,13 @@ def recorded(resource: Resource, sort: Sort, owner: str) -> Iterator[Holding]:
         hardware=machine,
         mode=_mode(settings),
         settings=settings,
-        old_defaults=[_PUBLIC] if _is_public(inputs) else (),
+        old_defaults=[_PUBLIC] if _is_public(inputs) and not is_adopted(inputs) else (),
     )
+
+
+def is_adopted(inputs: Json) -> bool:
+    """Whether a node pool's inputs were taken from a live one. Ours name no location."""
+    return "location" in inputs
 
 
 def _is_public(inputs: Json) -> bool:

@@ -9,7 +9,7 @@ from accelfleet.config.fleet import FleetSpec
 from accelfleet.config.gke.cluster import GkeSpec
 
 GKE_APIS = ("artifactregistry", "compute", "container", "iam", "storage")
-_ALWAYS = (roles.GKE, roles.COMPUTE, roles.NODES, roles.REGISTRY, roles.STORAGE)
+_ALWAYS = (roles.GKE, roles.COMPUTE, roles.NODES)
 _PLUGIN = "gke-gcloud-auth-plugin"
 _SIGN_IN = Program(_PLUGIN, f"GKE needs `{_PLUGIN}`", f"Run `gcloud components install {_PLUGIN}`.")
 
@@ -26,13 +26,18 @@ def _of_cluster(fleet: FleetSpec, name: str, spec: GkeSpec, project: str) -> Nee
     groups = any(team.access.google_groups for team in fleet.teams.values())
     host = (spec.network.vpc or "").partition("/")[2].partition("/")[0]
     shared, network = host not in ("", project), spec.network
-    slices = [pool.tpu_slice() for pool in spec.pools.values() if pool.domain_vms()]
+    slices = [
+        pool.tpu_slice() for pool in spec.pools.values() if pool.domain_vms() and pool.managed
+    ]
+    makes_account = spec.builds_pools() and not spec.service_account
     needed = {
+        roles.REGISTRY: spec.buckets.create,
+        roles.STORAGE: spec.buckets.create,
         roles.NETWORKS: not spec.existing and (not network.vpc or (network.nat and not shared)),
         roles.POLICIES: any(not chips or chips.generation.workload_policy for chips in slices),
-        roles.NODE_ACCOUNTS: not spec.service_account,
+        roles.NODE_ACCOUNTS: makes_account,
         roles.TEAM_ACCOUNTS: identities,
-        roles.GRANTS: not spec.service_account or groups or any(i.google_roles for i in identities),
+        roles.GRANTS: makes_account or groups or any(i.google_roles for i in identities),
     }
     # Only what accelfleet puts inside a cluster needs a sign-in to it.
     members = fleet.sharing(name).members(fleet.pools_of(name))

@@ -45,6 +45,8 @@ class Deployed:
     """Whether its node pools could be read."""
     pools: Mapping[str, Live] = field(default_factory=dict)
     """Those of the file that exist, by their names in GKE."""
+    every: Mapping[str, Json] = field(default_factory=dict)
+    """All of its node pools, as GKE describes them."""
     replaced: Collection[str] = ()
     """Those of them for which the file now asks other hardware, terms or zones."""
     cluster: Json = field(default_factory=dict)
@@ -108,6 +110,7 @@ def locate(
         return Deployed(
             known=listed[path] is not None,
             pools={name: live.as_live(found[name], scalers) for name in wanted},
+            every=found,
             replaced=[name for name, keys in edits.items() if NODE_POOL.is_replaced_by(keys)],
             cluster=(spec.existing and theirs.get(path)) or {},
             version=_version(spec, path, theirs.get(path), project) if _minds(spec) else None,
@@ -226,7 +229,7 @@ def demand(cluster: str, key: str, pool: GkePoolSpec, home: str, site: Deployed)
 def _meets(pool: GkePoolSpec) -> dict[Condition, Any]:
     """A slice or rack has a policy of ours, and most machines come with their local SSDs."""
     meets: dict[Condition, Any] = {"named": True}
-    if not pool.domain_vms():
+    if not (pool.domain_vms() or pool.adopt):
         meets["placement"] = at(pool.overrides, "placementPolicy.policyName")
     if gce.ssd_choices(pool.gce_machine().name):
         meets["local_ssds"] = pool.ssd_count()
@@ -257,6 +260,8 @@ def findings(
     """What is amiss with the pools that run, or with the user's own cluster. Demands go by key."""
     for key, pool in spec.all_pools(spec.home_zone(gcp)).items():
         yield from _waiting(name, key, pool, site)
+        if not pool.managed:
+            continue
         for problem in _unfit_cluster(key, pool, site.cluster, gcp.project):
             yield Finding(problem.under(name), demands[key].grows)
         if site.version and pool.nccl_installer and is_older(site.version, NCCL_INSTALLER):
@@ -287,7 +292,7 @@ def shrinks(name: str, spec: GkeSpec, site: Deployed, gcp: GcpSettings) -> Itera
     for key, pool in spec.all_pools(spec.home_zone(gcp)).items() if spec.protect else ():
         for physical, vms in pool.node_pools(key).items():
             held = site.pools.get(physical)
-            if held and vms.max < held.size:
+            if held and pool.managed and vms.max < held.size:
                 yield Problem(
                     (name, "pools", key, "slices" if pool.tpu_slice() else "nodes"),
                     f"The node pool {physical} has {held.size} nodes, and `protect: true` refuses "

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Mapping
 from typing import Any
 
@@ -11,13 +12,13 @@ from pulumi_gcp import container, projects, serviceaccount, storage
 from pulumi_kubernetes.helm.v3 import Release
 
 from accelfleet.catalog.machine import HardwareError
+from accelfleet.clouds.gcp.kubeconfig import kubeconfig
 from accelfleet.components import duplicates, inputs, providers
 from accelfleet.components.cluster import Cluster, refuse, warn
 from accelfleet.components.composing import composable
 from accelfleet.components.gcp import project
 from accelfleet.components.gcp.gke.control_plane import (
     ControlPlane,
-    kubeconfig,
     server_of,
     workload_pool,
 )
@@ -38,6 +39,7 @@ from accelfleet.config.slots import SlotPolicy
 from accelfleet.config.teams import Pools, Sharing
 from accelfleet.kinds.gke.live import channel_of
 from accelfleet.kinds.gke.needs import GKE_APIS
+from accelfleet.kinds.takeover import Treatment
 
 
 class GkeCluster(Cluster):
@@ -48,10 +50,10 @@ class GkeCluster(Cluster):
 
     cluster: container.Cluster
     node_pools: dict[str, NodePools]
-    storage: Storage
     queues: TeamQueues
     kubernetes: pulumi_kubernetes.Provider
     """For your own Kubernetes resources."""
+    storage: Storage | None = None
     network: Network | None = None
     control_plane: ControlPlane | None = None
     node_account: serviceaccount.Account | None = None
@@ -89,17 +91,22 @@ class GkeCluster(Cluster):
 
         region, protect = region_of(gcp.zone), spec.protect or None
         groups = sorted({g for team in sharing.teams.values() for g in team.access.google_groups})
-        account, roles = self._node_identity()
-        self.storage = Storage(
-            name,
-            spec.buckets,
-            gcp=gcp,
-            region=region,
-            node_account=account,
-            labels=labels,
-            claim=site.claim,
-            opts=self._child(depends_on=usable, protect=protect),
-        )
+        treatments = {one: how.treatment for one, how in site.handlings.items()}
+        builds = spec.builds_pools() or Treatment.BUILD in treatments.values()
+        account, roles = self._node_identity() if builds else (spec.service_account, [])
+        self._buckets: Mapping[str, pulumi.Input[str]] = spec.buckets.own()
+        if spec.buckets.create:
+            self.storage = Storage(
+                name,
+                spec.buckets,
+                gcp=gcp,
+                region=region,
+                node_account=account,
+                labels=labels,
+                claim=site.claim,
+                opts=self._child(depends_on=usable, protect=protect),
+            )
+            self._buckets = self.storage.bucket_names
         if spec.existing:
             location, _, existing = spec.existing.partition("/")
             # Older engines leave the id of a `get` unknown in previews, which would replace pools.
@@ -112,6 +119,7 @@ class GkeCluster(Cluster):
             self.cluster = container.Cluster.get(name, cluster_id, self._child())
             private_nodes = _private_by_default(self.cluster, site)
         else:
+            assert account is not None
             location, existing, private_nodes, on_channel = region, None, True, True
             self.network = Network(
                 name, spec.network, gcp=gcp, region=region, opts=self._child(depends_on=usable)
@@ -141,15 +149,21 @@ class GkeCluster(Cluster):
                 private_nodes=private_nodes,
                 on_channel=on_channel,
                 deployed=site,
+                handlings=site.handlings,
                 labels=labels,
-                opts=self._child(depends_on=[*usable, *roles], protect=protect),
+                opts=self._child(
+                    depends_on=[*usable, *roles], protect=protect if pool_spec.managed else None
+                ),
             )
             for pool, pool_spec in spec.all_pools(gcp.zone).items()
+            if pool_spec.managed
+            or Treatment.HAND_BACK in map(treatments.get, pool_spec.node_pools(pool))
         }
 
         server = server_of(self.cluster)
         own = spec.name_in_cloud(name)
-        self.kubeconfig = pulumi.Output.secret(server.apply(lambda s: kubeconfig(own, s, gcp)))
+        text = server.apply(lambda s: json.dumps(kubeconfig(own, s, gcp)))
+        self.kubeconfig = pulumi.Output.secret(text)
         self.kubernetes = pulumi_kubernetes.Provider(
             name,
             kubeconfig=self.kubeconfig,
@@ -168,7 +182,7 @@ class GkeCluster(Cluster):
                 self.queues.namespaces,
                 gcp=gcp,
                 on_cluster=here,
-                jobs_bucket=spec.buckets.jobs or self.storage.bucket_names["jobs"],
+                jobs_bucket=spec.buckets.jobs or self._buckets.get("jobs"),
                 opts=self._child(depends_on=usable),
                 in_cluster=pulumi.ResourceOptions(parent=self, provider=self.kubernetes),
             )
@@ -204,7 +218,8 @@ class GkeCluster(Cluster):
         # Their webhooks must be running before any queue is made, and until the last is deleted.
         system = self.node_pools.get(SYSTEM_POOL)
         ready: list[pulumi.Resource] = [*system.node_pools.values()] if system else []
-        if self._spec.has_jobset():
+        wanted, theirs = self._spec.has_jobset(), self._spec.existing
+        if wanted and not (theirs and jobset.is_there(self._prefix, self.kubeconfig)):
             self.jobset = jobset.release(
                 self._prefix,
                 self.pools,
@@ -219,7 +234,7 @@ class GkeCluster(Cluster):
             self._prefix,
             sharing,
             pools=self.pools,
-            bucket=self.storage.bucket_names["jobs"] if mounted else None,
+            bucket=self._buckets["jobs"] if mounted else None,
             kubeconfig=self.kubeconfig if self._spec.existing else None,
             existing=self._spec.kueue == "existing",
             opts=pulumi.ResourceOptions(parent=self, providers=[self.kubernetes], depends_on=ready),
@@ -249,7 +264,7 @@ class GkeCluster(Cluster):
         return [
             storage.BucketIAMMember(
                 f"{self._prefix}/{outputs.renamed_from or team}",
-                bucket=self.storage.bucket_names["jobs"],
+                bucket=self._buckets["jobs"],
                 role="roles/storage.objectUser",
                 member=f"serviceAccount:{pool}[{outputs.namespace}/default]",
                 condition=on_cluster,
@@ -268,7 +283,7 @@ class GkeCluster(Cluster):
             f"--project {self._gcp.project}{' --dns-endpoint' if self.control_plane else ''}"
         )
         return pulumi.Output.all(
-            id=self.cluster.id, endpoint=endpoint, buckets=self.storage.bucket_names
+            id=self.cluster.id, endpoint=endpoint, buckets=self._buckets
         ).apply(
             lambda live: ClusterOutputs(
                 kind=self._spec.kind,
@@ -277,7 +292,7 @@ class GkeCluster(Cluster):
                 status="RUNNING" if self.control_plane else None,
                 location=location,
                 kubeconfig_command=command,
-                registry=self.storage.registry,
+                registry=self.storage.registry if self.storage else None,
                 priority_classes=self.queues.priority_classes,
                 **live,
             )

@@ -1,8 +1,7 @@
-"""A GKE control plane with no nodes of its own, and the kubeconfig that reaches one."""
+"""A GKE control plane with no nodes of its own, and the address that reaches one."""
 
 from __future__ import annotations
 
-import json
 from collections.abc import Mapping
 from datetime import UTC, datetime, timedelta
 
@@ -170,33 +169,3 @@ def server_of(cluster: container.Cluster) -> pulumi.Output[dict[str, str]]:
         )
 
     return cluster.control_plane_endpoints_config.apply(entry)
-
-
-def kubeconfig(name: str, server: Mapping[str, str], gcp: GcpSettings) -> str:
-    """A cluster's kubeconfig.
-
-    It holds no credential: the plugin fetches a token for the identity that Pulumi uses.
-    """
-    # The plugin impersonates only through gcloud, never from application default credentials.
-    identity = (
-        f"--impersonate_service_account={gcp.impersonate}"
-        if gcp.impersonate
-        else "--use_application_default_credentials"
-    )
-    plugin = {
-        "apiVersion": "client.authentication.k8s.io/v1beta1",
-        "command": "gke-gcloud-auth-plugin",
-        "args": [identity],
-        "installHint": "Run `gcloud components install gke-gcloud-auth-plugin`.",
-        "provideClusterInfo": True,
-    }
-    return json.dumps(
-        {
-            "apiVersion": "v1",
-            "kind": "Config",
-            "clusters": [{"name": name, "cluster": server}],
-            "users": [{"name": name, "user": {"exec": plugin}}],
-            "contexts": [{"name": name, "context": {"cluster": name, "user": name}}],
-            "current-context": name,
-        }
-    )

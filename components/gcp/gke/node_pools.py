@@ -9,7 +9,7 @@ from pulumi_gcp import compute, container
 
 from accelfleet.catalog.kubernetes import is_at
 from accelfleet.components.composing import composable
-from accelfleet.components.gcp.gke import overrides, upgrades
+from accelfleet.components.gcp.gke import adopted, overrides, upgrades
 from accelfleet.components.gcp.gke.node_config import node_config
 from accelfleet.components.gcp.project import OrderedComponent
 from accelfleet.config.cluster import SYSTEM_POOL
@@ -18,7 +18,9 @@ from accelfleet.config.gcp.settings import GcpSettings, region_of, short_name
 from accelfleet.config.gke.pool import GkePoolSpec, start_in_each
 from accelfleet.config.outputs import Bounds
 from accelfleet.kinds.gke.preflight import Deployed
+from accelfleet.kinds.gke.takeover import Handling
 from accelfleet.kinds.live import Live
+from accelfleet.kinds.takeover import Treatment
 
 _SET_BY_GKE = ["initialNodeCount", "nodeConfig.advancedMachineFeatures"]
 """GKE rewrites the first on a resize, and adds the second. A diff in either would replace."""
@@ -39,6 +41,7 @@ class NodePools(OrderedComponent):
     Without `workload_identity` the pool has it only if the cluster does. `private_nodes` is the
     cluster's default, and `deployed` has the node pools that run now. `on_channel` says
     whether the cluster is on a release channel, and is None if that could not be read.
+    `handlings` are for the node pools that were made elsewhere.
     """
 
     node_pools: dict[str, container.NodePool]
@@ -54,19 +57,43 @@ class NodePools(OrderedComponent):
         pool: str,
         cluster: pulumi.Input[str],
         gcp: GcpSettings,
-        node_account: pulumi.Input[str],
+        node_account: pulumi.Input[str] | None,
         workload_identity: bool = True,
         private_nodes: pulumi.Input[bool] = True,
         on_channel: bool | None = True,
         deployed: Deployed | None = None,
+        handlings: Mapping[str, Handling] | None = None,
         labels: Mapping[str, str] | None = None,
         opts: pulumi.ResourceOptions | None = None,
     ) -> None:
         super().__init__("NodePools", name, opts)
         zones, deployed = spec.zones_in(gcp.zone), deployed or Deployed()
-        placement = self._placement(name, spec, gcp.project, region_of(zones[0]))
+        hows = {one: (handlings or {}).get(one, Handling()) for one in spec.node_pools(pool)}
+        builds = any(how.treatment is Treatment.BUILD for how in hows.values())
+        placement = None
+        if builds or not (hows or spec.made_elsewhere):
+            placement = self._placement(name, spec, gcp.project, region_of(zones[0]))
         self.node_pools, first = {}, spec.first_name(pool)
-        for physical, vms in spec.node_pools(pool).items():
+        for index, (physical, vms) in enumerate(spec.node_pools(pool).items()):
+            child, how = name + spec.part(index), hows[physical]
+            if how.treatment is Treatment.HAND_BACK:
+                # To read what it had managed makes the engine give that up, with no delete.
+                container.NodePool.get(child, how.path, self._child())
+            elif how.treatment in (Treatment.IMPORT, Treatment.KEEP):
+                sizes = _sizes(vms, len(zones))
+                inputs, ignored = adopted.arguments(first, spec, vms, sizes, how, on_channel)
+                options = self._child(
+                    import_=how.path if how.treatment is Treatment.IMPORT else None,
+                    ignore_changes=ignored,
+                    custom_timeouts=timeouts(spec, vms),
+                    delete_before_replace=True,
+                )
+                self.node_pools[physical] = container.NodePool(child, **inputs, opts=options)
+                if spec.states_upgrades():
+                    upgrades.version_hold(child, spec, self.node_pools[physical], gcp, self)
+            if how.treatment is not Treatment.BUILD:
+                continue
+            assert node_account is not None
             live = deployed.staying.get(physical)
             derived = {
                 **_sizes(vms, len(zones)),
@@ -90,7 +117,10 @@ class NodePools(OrderedComponent):
             # GKE fills in the rest of a version, which the provider would take for a change.
             if spec.version and (is_at(live.version, spec.version) if live else not deployed.known):
                 ignored.append("version")
-            child = name + physical.removeprefix(spec.name_in_cloud(first))
+            # The system pool rolls over instead, so that webhooks and DNS stay up.
+            replacing = None if pool == SYSTEM_POOL else _NEW_MACHINES
+            if how.was_adopted:
+                ignored, replacing = [], ["*"]
             self.node_pools[physical] = container.NodePool(
                 child,
                 name=physical,
@@ -100,8 +130,7 @@ class NodePools(OrderedComponent):
                 opts=self._child(
                     ignore_changes=[p for p in ignored if not overrides.sets(spec.overrides, p)],
                     custom_timeouts=timeouts(spec, vms),
-                    # The system pool rolls over instead, so that webhooks and DNS stay up.
-                    replace_on_changes=None if pool == SYSTEM_POOL else _NEW_MACHINES,
+                    replace_on_changes=replacing,
                     delete_before_replace=True,
                 ),
             )

@@ -47,7 +47,7 @@ class Storage(OrderedComponent):
         *,
         gcp: GcpSettings,
         region: str,
-        node_account: pulumi.Input[str],
+        node_account: pulumi.Input[str] | None,
         labels: Mapping[str, str] | None = None,
         claim: RegistryClaim | None = None,
         opts: pulumi.ResourceOptions | None = None,
@@ -71,15 +71,16 @@ class Storage(OrderedComponent):
                 ignore_changes=_AS_IT_WAS_LEFT if claim.left else None,
             ),
         )
-        self.pull_access = artifactregistry.RepositoryIamMember(
-            f"{name}-nodes",
-            project=gcp.project,
-            location=region,
-            repository=self.repository.name,
-            role="roles/artifactregistry.reader",
-            member=pulumi.Output.concat("serviceAccount:", node_account),
-            opts=self._child(protect=False),
-        )
+        if node_account is not None:
+            self.pull_access = artifactregistry.RepositoryIamMember(
+                f"{name}-nodes",
+                project=gcp.project,
+                location=region,
+                repository=self.repository.name,
+                role="roles/artifactregistry.reader",
+                member=pulumi.Output.concat("serviceAccount:", node_account),
+                opts=self._child(protect=False),
+            )
         own = {"jobs": spec.jobs, "builds": spec.builds}
         # Bucket names are global, and a bucket outlives its stack. A fixed name could be taken by
         # a stranger, or by our own bucket at the next `up`, so Pulumi adds its random suffix.

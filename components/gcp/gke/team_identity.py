@@ -22,7 +22,7 @@ def team_identities(
     *,
     gcp: GcpSettings,
     on_cluster: Any,
-    jobs_bucket: pulumi.Input[str],
+    jobs_bucket: pulumi.Input[str] | None,
     opts: pulumi.ResourceOptions,
     in_cluster: pulumi.ResourceOptions,
 ) -> dict[str, pulumi.Input[str]]:
@@ -56,7 +56,7 @@ def _account(
     name: str,
     identity: TeamIdentity,
     gcp: GcpSettings,
-    jobs_bucket: pulumi.Input[str],
+    jobs_bucket: pulumi.Input[str] | None,
     opts: pulumi.ResourceOptions,
 ) -> pulumi.Output[str]:
     """One for each cluster, so that no other cluster's removal takes a grant away."""
@@ -76,7 +76,8 @@ def _account(
         role = "roles/storage.objectUser" if writes else "roles/storage.objectViewer"
         storage.BucketIAMMember(child, bucket=bucket, role=role, member=account.member, opts=opts)
 
-    grant(name, jobs_bucket, writes=True)
+    if jobs_bucket is not None:
+        grant(name, jobs_bucket, writes=True)
     for url, writes in identity.buckets("gs://").items():
         # A second record of one grant would take it away when it left the file.
         if url.removeprefix("gs://") != jobs_bucket:

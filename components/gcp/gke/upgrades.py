@@ -11,6 +11,8 @@ from accelfleet.config.gcp.settings import GcpSettings
 from accelfleet.config.gke.pool import GkePoolSpec
 from accelfleet.dynamic_providers.setting import VERSION_HOLD, Setting
 
+EXCLUSION = [{"exclusion_until_end_of_supports": [{"enabled": True}]}]
+
 
 def surge(spec: GkePoolSpec) -> container.NodePoolUpgradeSettingsArgsDict | None:
     """A pool's upgrade settings.
@@ -32,10 +34,9 @@ def arguments(spec: GkePoolSpec, on_channel: bool | None) -> Json:
     the reverse.
     """
     excluded = on_channel is not False and not spec.upgrades()
-    exclusion = [{"exclusion_until_end_of_supports": [{"enabled": True}]}]
     return {
         "management": {"auto_repair": spec.repairs(), "auto_upgrade": excluded or spec.upgrades()},
-        "maintenance_policies": exclusion if excluded else None,
+        "maintenance_policies": EXCLUSION if excluded else None,
         "upgrade_settings": surge(spec),
     }
 

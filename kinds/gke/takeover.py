@@ -1,0 +1,201 @@
+"""What an update does with each node pool of a cluster, from the state and the live pools."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from accelfleet.config.base import Finding, Problem
+from accelfleet.config.cluster import Taint
+from accelfleet.config.data import Json, at, items_at
+from accelfleet.config.gcp.settings import GcpSettings
+from accelfleet.config.gke.cluster import GkeSpec
+from accelfleet.config.gke.pool import GkePoolSpec, selection_problem
+from accelfleet.kinds import takeover
+from accelfleet.kinds.gke import facts
+from accelfleet.kinds.gke.holdings import NODE_POOL, is_adopted, path_of
+from accelfleet.kinds.gke.preflight import Deployed
+from accelfleet.kinds.live import Live
+from accelfleet.kinds.takeover import Sighting, Tenure, Treatment
+
+_AT_REST = ("RUNNING", "RUNNING_WITH_ERROR", "RECONCILING")
+"""The provider waits for the last of these to end."""
+
+
+@dataclass(frozen=True)
+class Handling:
+    """What is done with one node pool."""
+
+    treatment: Treatment = Treatment.BUILD
+    path: str = ""
+    model: Live | None = None
+    """What its inputs are taken from: itself, or for a new slice an adopted one of its pool."""
+    is_new: bool = False
+    """It is a new slice, to be made like `model`."""
+    was_adopted: bool = False
+    knows_taints: bool = False
+    """The state has taints for it. An import records none."""
+
+
+@dataclass
+class Verdict:
+    """Paths start at the cluster's name."""
+
+    handlings: dict[str, Handling] = field(default_factory=dict)
+    """By name in GKE. A node pool that is not here is accelfleet's own."""
+    refusals: list[Problem] = field(default_factory=list)
+    findings: list[Finding] = field(default_factory=list)
+
+
+def decide(
+    name: str, spec: GkeSpec, site: Deployed, gcp: GcpSettings, records: Sequence[Json] | None
+) -> Verdict:
+    """`records` are the stack's state, or None if that could not be read."""
+    verdict, home, cluster = Verdict(), spec.home_zone(gcp), path_of(name, spec, gcp)
+    held = {
+        record.get("id"): record.get("inputs") or {}
+        for record in records or ()
+        if record["type"] == NODE_POOL.token
+        and not (record.get("external") or record.get("delete"))
+    }
+    for key, pool in spec.pools.items():
+        paths = {one: f"{cluster}/nodePools/{one}" for one in pool.node_pools(key)}
+        inputs = {one: held[path] for one, path in paths.items() if path in held}
+        if not (pool.made_elsewhere or any(map(is_adopted, inputs.values()))):
+            continue
+        where = (name, "pools", key)
+        if records is None or (not site.known and (pool.managed or inputs)):
+            unread = "The stack's state" if records is None else "The cluster's node pools"
+            message = (
+                f"{unread} could not be read, so accelfleet cannot tell how to leave this pool's "
+                "nodes as they are. Run this again once that works."
+            )
+            verdict.refusals.append(Problem(where, message))
+        elif not site.known:
+            verdict.handlings |= dict.fromkeys(paths, Handling(Treatment.OBSERVE))
+        else:
+            own = _of_pool(key, pool, paths, inputs, site, home, gcp.project)
+            verdict.handlings |= own.handlings
+            verdict.refusals += (one.under(*where) for one in dict.fromkeys(own.refusals))
+            verdict.findings += (
+                Finding(one.problem.under(*where), one.blocks)
+                for one in dict.fromkeys(own.findings)
+            )
+    return verdict
+
+
+def _of_pool(
+    key: str,
+    pool: GkePoolSpec,
+    paths: Mapping[str, str],
+    inputs: Mapping[str, Json],
+    site: Deployed,
+    home: str,
+    project: str,
+) -> Verdict:
+    verdict, sightings = Verdict(), dict[str, Sighting]()
+    for name, vms in pool.node_pools(key).items():
+        live, tenure = site.pools.get(name), Tenure.NONE
+        if name in inputs:
+            tenure = Tenure.ADOPTED if is_adopted(inputs[name]) else Tenure.MADE
+        sightings[name] = Sighting(
+            name=f"node pool {name!r}",
+            tenure=tenure,
+            exists=bool(live),
+            differences=[*facts.differences(pool, vms, live, home, project)] if live else (),
+            unadoptable=[*unadoptable(live)] if live else (),
+        )
+    treatments = {name: takeover.treatment(pool, seen) for name, seen in sightings.items()}
+    adopted = [n for n, seen in sightings.items() if seen.exists and seen.tenure is Tenure.ADOPTED]
+    for name, seen in sightings.items():
+        handling = Handling(
+            treatments[name],
+            paths[name],
+            site.pools.get(name),
+            was_adopted=seen.tenure is Tenure.ADOPTED,
+            knows_taints=bool(items_at(inputs.get(name), "nodeConfig.taints")),
+        )
+        if pool.managed and not seen.exists and (adopted or (inputs and name not in inputs)):
+            # A slice that a pool in service lacks is made like the others.
+            kept = next((one for one in adopted if treatments[one] is Treatment.KEEP), None)
+            handling = replace(handling, treatment=Treatment.BUILD)
+            if kept:
+                handling = Handling(Treatment.KEEP, paths[name], site.pools[kept], is_new=True)
+        else:
+            verdict.refusals += takeover.refusals(pool, seen)
+            verdict.refusals += _last_taint(pool, name, handling)
+            verdict.findings += takeover.findings(pool, seen)
+        verdict.handlings[name] = handling
+    if pool.made_elsewhere:
+        verdict.findings += _selected_too(key, pool, site)
+        verdict.refusals += _lone_slice(key, pool, site)
+    return verdict
+
+
+def unadoptable(live: Live) -> Iterator[str]:
+    """Why a node pool cannot be adopted, whatever the file says."""
+    if at(live.described, "autoscaling.autoprovisioned"):
+        yield "GKE's auto-provisioning made it, and deletes it when it is idle. Leave it to GKE."
+    if live.status not in _AT_REST:
+        yield f"It is {live.status}. Adopt it once it is RUNNING."
+    elif live.target is None:
+        yield "Its size could not be read. Allow compute.instanceGroupManagers.list."
+
+
+def wanted_taints(pool: GkePoolSpec, model: Live) -> list[Taint]:
+    """An adopted pool has GKE's own taint only if it had it, for as long as it has `adopt`."""
+    implied = [taint for taint in pool.node_taints() if taint not in pool.taints]
+    had = [facts.as_text(taint) for taint in facts.taints_of(model.described)]
+    added = [taint for taint in implied if not pool.adopt or facts.as_text(taint) in had]
+    return [*added, *pool.taints, *pool.drain_taints]
+
+
+def _last_taint(pool: GkePoolSpec, name: str, handling: Handling) -> Iterator[Problem]:
+    """From no taints in the state to none in the inputs, the provider sees no change."""
+    live = handling.model
+    if not live or handling.treatment is not Treatment.KEEP or handling.knows_taints:
+        return
+    if facts.taints_of(live.described) and not wanted_taints(pool, live):
+        _, project, _, location, _, cluster, *_ = handling.path.split("/")
+        yield Problem(
+            ("taints",),
+            f"The node pool {name!r} has taints that it did not get from this stack, and Google's "
+            "provider cannot remove all of those. List them here, or run `gcloud container "
+            f"node-pools update {name} --cluster {cluster} --location {location} --project "
+            f'{project} --node-taints ""`.',
+        )
+
+
+def others_selected(pool: GkePoolSpec, key: str, described: Mapping[str, Json]) -> list[str]:
+    """The cluster's other node pools whose nodes have every label of this pool's selector."""
+    own = pool.node_pools(key)
+    if not pool.by_cloud_label or len(own) < 2:
+        return []
+    machine, chips = pool.gce_machine(), pool.tpu_slice()
+    series, mode = machine.name.partition("-")[0], pool.capacity.mode
+    marks = {
+        "spot": "config.spot",
+        "flex-start": "config.flexStart",
+        "queued": "queuedProvisioning.enabled",
+    }
+    return [
+        name
+        for name, other in described.items()
+        if name not in own
+        and str(at(other, "config.machineType")).partition("-")[0] == series
+        and (not chips or facts.topology_of(other) == chips.topology)
+        and (mode not in marks or at(other, marks[mode]))
+    ]
+
+
+def _selected_too(key: str, pool: GkePoolSpec, site: Deployed) -> Iterator[Finding]:
+    for other in others_selected(pool, key, site.every)[:1]:
+        yield Finding(selection_problem(pool, f"the node pool {other!r}"), blocks=True)
+
+
+def _lone_slice(key: str, pool: GkePoolSpec, site: Deployed) -> Iterator[Problem]:
+    stem, names = pool.name_in_cloud(pool.first_name(key)), pool.node_pools(key)
+    if pool.domain_vms() and stem in site.every and not site.every.keys() & names:
+        yield Problem(
+            ("cloud_name",),
+            f"Slices and racks are numbered, as in {stem}-0. For the node pool {stem!r}, write "
+            f"`cloud_names: [{stem}]`.",
+        )
