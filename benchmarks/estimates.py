@@ -33,6 +33,8 @@ def errors() -> None:
         if guess := estimates.estimated(item):
             what = f"{item.product} {item.mode}"
             what += ", accelerators" * (item.name.removeprefix("ml.") in large)
+            if item.mode == prices.ON_DEMAND and guess.source == estimates.BY_FAMILY:
+                what = "ec2 on-demand, bare metal"
             found[what].append(guess.dollars / price.dollars - 1)
     print(f"\n{'Estimate':32} {'Checks':>6} {'Median':>7} {'9 in 10':>8} {'Lowest':>7} Highest")
     for what, misses in sorted(found.items()):

@@ -4,14 +4,16 @@
 """
 
 from collections.abc import Iterator
+from functools import cache
 from statistics import median
 
-from accelfleet.catalog import prices
+from accelfleet.catalog import ec2, prices
 from accelfleet.catalog.prices import ON_DEMAND, Item, Price, Prices
 
 CEILING = "the on-demand price, as a ceiling"
 BY_EC2 = "EC2's price, times HyperPod's ratio to it in other regions"
 BY_REGION = "the price in other regions, times this region's level"
+BY_FAMILY = "the price of its family's largest virtual size there, by the vCPU"
 _DISCOUNTED = ("spot", "flex-start")
 _YARDSTICKS = {
     "ec2": ("ec2", "m6i.xlarge"),
@@ -56,10 +58,37 @@ def estimated(item: Item, listed: Prices = prices.lookup) -> Price | None:
     if twin := _TWINS.get(item.region):
         base = price_of(item._replace(region=twin), listed) if item.product != "tpu" else None
         return base and _from(base, 1, f"the price in {twin}")
+    if by_family := _bare_metal(item, listed):
+        return by_family
     yardstick = _YARDSTICKS.get(item.product)
     if yardstick and yardstick != item[:2]:
         return _scaled(item, yardstick, BY_REGION, listed)
     return None
+
+
+def _bare_metal(item: Item, listed: Prices) -> Price | None:
+    if item.product != "ec2" or not (sibling := _virtual_sibling(item.name)):
+        return None
+    base = listed(item._replace(name=sibling[0]))
+    return base and _from(base, sibling[1], BY_FAMILY)
+
+
+@cache
+def _virtual_sibling(name: str) -> tuple[str, float] | None:
+    """For `FAMILY.metal`, the largest size that is a true part of it, and how many make it up."""
+    family, _, size = name.partition(".")
+    names = [one for one in prices.names("ec2") if size == "metal" and one.startswith(f"{family}.")]
+    if name not in names:
+        return None
+    whole, parts = ec2.lookup(name), [ec2.lookup(one) for one in names if "metal" not in one]
+    parts = [one for one in parts if _for_each_vcpu(one) == _for_each_vcpu(whole)]
+    part = max(parts, key=lambda one: one.vcpus, default=None)
+    return (part.name, whole.vcpus / part.vcpus) if part else None
+
+
+def _for_each_vcpu(machine: ec2.Ec2Type) -> tuple[float, float]:
+    devices = machine.accelerator.per_node if machine.accelerator else 0
+    return machine.memory_mib / machine.vcpus, devices / machine.vcpus
 
 
 def _scaled(item: Item, like: tuple[str, str], method: str, listed: Prices) -> Price | None:

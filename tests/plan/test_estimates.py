@@ -30,6 +30,15 @@ def test_a_region_that_no_list_covers_has_its_own_level():
     assert 1.1 < tokyo.dollars / iowa.dollars < 1.4
 
 
+@pytest.mark.parametrize(
+    ("name", "sibling", "times"), [("m6i", "32xlarge", 1), ("g4dn", "12xlarge", 2)]
+)
+def test_bare_metal_costs_what_its_family_does(name, sibling, times):
+    base = prices.lookup(Item("ec2", f"{name}.{sibling}", "eu-west-1"))
+    found = estimates.estimated(Item("ec2", f"{name}.metal", "eu-west-1"))
+    assert found == Price(times * base.dollars, estimates.BY_FAMILY, base.as_of, estimate=True)
+
+
 def test_a_live_price_is_the_base_of_an_estimate():
     live = {Item("tpu", "v6e", "nowhere"): Price(3, "an API", "2027-01-01")}
     found = estimates.price_of(Item("tpu", "v6e", "nowhere", "spot"), live.get)
