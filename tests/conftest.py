@@ -4,6 +4,7 @@ import os
 import sys
 from contextlib import ExitStack
 from datetime import date
+from functools import cache
 from pathlib import Path
 from unittest import mock
 
@@ -14,8 +15,10 @@ from accelfleet.catalog import prices
 from accelfleet.config.file.loader import load_fleet
 from accelfleet.sandbox import session
 from accelfleet.sandbox.session import rehearse
+from support import warming
 from support.kube import control_plane, start_scheduler
 from support.kueue import start_managers
+from support.loopback.warm import SERVER
 from support.permitted import undocumented
 from support.rehearsal import Deployed, Rehearsal
 from support.sharing import releases
@@ -46,7 +49,7 @@ for variable in (
 
 # A test gets each mark if it uses one of these fixtures, directly or through another fixture.
 MARKS = {"engine": {"deployed", "rehearsal"}, "judge": {"judges", "kube"}}
-_KUBE, _ENDS_KUBE = ExitStack(), pytest.StashKey()
+_KUBE, _ENDS_KUBE, _WARM = ExitStack(), pytest.StashKey(), ExitStack()
 
 
 def pytest_itemcollected(item):
@@ -65,6 +68,24 @@ def pytest_collection_modifyitems(items):
     items.sort(key=lambda item: [not item.get_closest_marker(mark) for mark in ("judge", "engine")])
     for last in [item for item in items if "kube" in item.fixturenames][-1:]:
         last.stash[_ENDS_KUBE] = True
+
+
+@cache
+def _server():
+    return _WARM.enter_context(warming.server())
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup(item):
+    """The engine's Python processes are forked from a server, unless the test is marked `cold`."""
+    os.environ.pop(SERVER, None)
+    wanted = item.get_closest_marker("engine") and not item.get_closest_marker("cold")
+    if wanted and sys.platform == "linux":
+        os.environ[SERVER] = _server()
+
+
+def pytest_unconfigure():
+    _WARM.close()
 
 
 @pytest.hookimpl(trylast=True)
@@ -107,6 +128,7 @@ def cloud(tmp_path, monkeypatch):
 
     monkeypatch.setattr(session, "_route", noting)
     with rehearse(directory) as environment, mock.patch.dict(os.environ, environment, clear=True):
+        os.environ.update(warming.LOOPBACK if SERVER in os.environ else {})
         yield directory
     assert not undocumented(received)
 

@@ -6,9 +6,11 @@ import shutil
 import subprocess
 import sys
 from dataclasses import dataclass
-from pathlib import Path
 
 import yaml
+
+from support.loopback.warm import COMMAND
+from support.warming import LOOPBACK
 
 
 class Rehearsal:
@@ -19,7 +21,7 @@ class Rehearsal:
         self.env = os.environ | {
             "ACCELFLEET_SANDBOX_DIR": str(self.directory),
             "COLUMNS": "160",
-            "PYTHONPATH": str(Path(__file__).with_name("loopback")),
+            **LOOPBACK,
         }
         self.env.pop("PIP_DISABLE_PIP_VERSION_CHECK", None)  # Most users have not set it.
         self.name = None
@@ -48,10 +50,11 @@ class Rehearsal:
 
     def accelfleet(self, *arguments, status=0, cwd=None, input=""):
         """Run any command line. `status=None` takes any exit status."""
+        rehearses = {"--sandbox", "sandbox"}.intersection(map(str, arguments))
         result = subprocess.run(
             self.argv(*arguments),
             cwd=cwd or self.folder,
-            env=self.env,
+            env=self.env | ({COMMAND: "1"} if rehearses else {}),
             input=input,
             capture_output=True,
             text=True,

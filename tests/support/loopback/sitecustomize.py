@@ -10,6 +10,10 @@ import sys
 from contextlib import suppress
 from datetime import date
 
+import warm
+
+warm.hand_over()
+
 
 def _guard(event, arguments):
     if event == "socket.getaddrinfo":

@@ -1,0 +1,190 @@
+"""Run a short Python process as a fork of a server that has imported the SDKs already.
+
+Imports are over half of each run of the engine. The process that was started stays as a stub, in
+its place among the engine's children. It lends the fork its arguments, variables, folder and
+streams, passes on signals, and ends as the fork does. If the stub is killed, so is the fork.
+"""
+
+# ruff: noqa: PTH109, PTH120 - each stub would pay for the import of pathlib.
+
+import io
+import marshal
+import os
+import signal
+import socket
+import sys
+
+SERVER = "ACCELFLEET_TEST_SERVER"
+"""Holds the path of the server's socket. Without it, every process starts as it does for a user."""
+COMMAND = "ACCELFLEET_TEST_COMMAND"
+"""Set where a command may be forked too. A test that sends one a signal needs the real process."""
+_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+_SDKS = ("pulumi_aws.", "pulumi_gcp.", "pulumi_kubernetes.")
+_LIBRARIES = (
+    *("boto3", "google.auth.transport.requests", "google.cloud.tpu_v2", "lightkube"),
+    *("pip._internal.cli.main", "pip._internal.commands.list", "pulumi.dynamic"),
+    *("rich.console", "rich.table", "typer"),
+)
+
+
+def _interpreter():
+    """What was settled when Python started, and so has to be the same in the server."""
+    read = ("PYTHONPATH", "PYTHONIOENCODING", "PYTHONUTF8", "PYTHONWARNINGS", "LANG", "LC_ALL")
+    return [sys.prefix, sys.warnoptions, *map(os.environ.get, read)]
+
+
+def hand_over():
+    """At start-up, have the server run this process if it can. This returns only if it cannot."""
+    words = [word for word in sys.orig_argv[1:] if word not in ("-u", "-P")] or [""]
+    modules = ["pulumi.dynamic", "pip", *["accelfleet.cli"] * (COMMAND in os.environ)]
+    if not (
+        words[0].endswith("pulumi-language-python-exec")
+        or (words[0] == "-m" and words[1] in modules)
+    ):
+        return
+    with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as server:
+        if SERVER not in os.environ or server.connect_ex(os.environ[SERVER]):
+            return
+        variables = {key: value for key, value in os.environ.items() if key != COMMAND}
+        request = [_interpreter(), words, variables, os.getcwd(), sys.flags.safe_path, os.getpid()]
+        socket.send_fds(server, [marshal.dumps(request)], [0, 1, 2])
+        if not (fork := server.recv(32)):
+            return
+        for number in _SIGNALS:
+            signal.signal(number, lambda number, _: os.kill(int(fork), number))
+        status = int(server.recv(32) or 70)
+    if status < 0:
+        os.kill(os.getpid(), signal.SIGKILL)
+    os._exit(status)
+
+
+def _preload():
+    """Import what a deployment does. The command line's consoles read their variables at import."""
+    import gc
+    import importlib
+    import pkgutil
+    from types import ModuleType
+
+    gc.disable()
+    for name in ("components", "deploy", "dynamic_providers", "sandbox"):
+        package = importlib.import_module(f"accelfleet.{name}")
+        for found in pkgutil.walk_packages(package.__path__, f"{package.__name__}."):
+            for used in list(vars(importlib.import_module(found.name)).values()):
+                if isinstance(used, ModuleType) and used.__name__.startswith(_SDKS):
+                    hasattr(used, "outputs")  # An SDK's module is loaded at its first use.
+    for name in _LIBRARIES:
+        importlib.import_module(name)
+    _build_models(sys.modules["pydantic"].BaseModel)
+    gc.freeze()
+    gc.enable()
+
+
+def _build_models(base):
+    for model in base.__subclasses__():
+        if model.__module__.startswith("accelfleet."):
+            model.model_rebuild()
+        _build_models(model)
+
+
+def _accept(path):
+    """Serve until standard input ends. This returns in a new process for each connection."""
+    import select
+
+    listener = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+    listener.bind(path)
+    listener.listen(64)
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    print(flush=True)
+    while listener in select.select([listener, sys.stdin], [], [])[0]:
+        stub, _ = listener.accept()
+        if not os.fork():
+            listener.close()
+            signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+            return stub
+        stub.close()
+    os._exit(0)
+
+
+def _watch(stub, fork, streams):
+    import select
+
+    for stream in streams:
+        os.close(stream)
+    try:
+        stub.send(b"%d" % fork)
+        if stub in select.select([stub, os.pidfd_open(fork)], [], [])[0]:
+            os.kill(fork, signal.SIGKILL)
+        stub.send(b"%d" % os.waitstatus_to_exitcode(os.waitpid(fork, 0)[1]))
+    finally:
+        os._exit(0)
+
+
+def _become(variables, folder, stub_pid, streams):
+    import tempfile
+
+    import psutil
+
+    for number, stream in enumerate(streams):
+        os.dup2(stream, number)
+        os.close(stream)
+    sys.stdin = io.TextIOWrapper(io.BufferedReader(io.FileIO(0, closefd=False)))
+    sys.stdout = io.TextIOWrapper(io.FileIO(1, "w", closefd=False), write_through=True)
+    sys.stderr = io.TextIOWrapper(
+        io.FileIO(2, "w", closefd=False), errors="backslashreplace", write_through=True
+    )
+    os.environ.clear()
+    os.environ.update(variables)
+    os.chdir(folder)
+    tempfile.tempdir = None
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    # A program finds its engine among its ancestors.
+    parent, me = psutil.Process.parent, os.getpid()
+    psutil.Process.parent = lambda one: psutil.Process(stub_pid) if one.pid == me else parent(one)
+
+
+def _run(words, safe_path):
+    """Run a script or module as Python would, and give its exit status."""
+    import runpy
+
+    is_module = words[0] == "-m"
+    sys.argv = words[is_module:]
+    sys.path[:0] = [] if safe_path else [os.getcwd() if is_module else os.path.dirname(words[0])]
+    try:
+        if is_module:
+            runpy.run_module(words[1], run_name="__main__", alter_sys=True)
+        else:
+            runpy.run_path(words[0], run_name="__main__")
+    except SystemExit as end:
+        if end.code is None or isinstance(end.code, int):
+            return end.code or 0
+        print(end.code, file=sys.stderr)
+        return 1
+    except BaseException:
+        sys.excepthook(*sys.exc_info())
+        return 1
+    return 0
+
+
+def serve(path):
+    import atexit
+    import threading
+
+    _preload()
+    stub = _accept(path)
+    message, streams, _, _ = socket.recv_fds(stub, 1 << 18, 3)
+    interpreter, words, variables, folder, safe_path, stub_pid = marshal.loads(message)
+    if interpreter != _interpreter():
+        os._exit(0)
+    if fork := os.fork():
+        _watch(stub, fork, streams)
+    stub.close()
+    _become(variables, folder, stub_pid, streams)
+    status = _run(words, safe_path)
+    # Python's own exit would go on to free all that the server has loaded, page by page.
+    threading._shutdown()
+    atexit._run_exitfuncs()
+    os._exit(status)
+
+
+if __name__ == "__main__":
+    serve(sys.argv[1])
