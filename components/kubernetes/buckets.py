@@ -9,13 +9,17 @@ _NOMINAL = {"storage": "1Gi"}
 """Kubernetes needs a size, and the driver ignores it."""
 
 
+def volume_name(namespace: str) -> str:
+    return f"{BUCKET_CLAIM}.{namespace}"
+
+
 def volume(
     name: str, namespace: str, bucket: pulumi.Input[str], opts: pulumi.ResourceOptions
 ) -> v1.PersistentVolume:
     """A volume binds to one claim, so each namespace has its own."""
     return v1.PersistentVolume(
         name,
-        metadata={"name": f"{BUCKET_CLAIM}.{namespace}"},
+        metadata={"name": volume_name(namespace)},
         spec={
             "capacity": _NOMINAL,
             "access_modes": ["ReadWriteMany"],
@@ -37,7 +41,7 @@ def claim(
         spec={
             "access_modes": ["ReadWriteMany"],
             "storage_class_name": "",
-            "volume_name": f"{BUCKET_CLAIM}.{namespace}",
+            "volume_name": volume_name(namespace),
             "resources": {"requests": _NOMINAL},
         },
         # Kubernetes keeps a claim while a pod uses it. Deleting the namespace ends the pods.

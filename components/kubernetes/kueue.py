@@ -29,6 +29,7 @@ CHART = "oci://registry.k8s.io/kueue/charts/kueue"
 VERSION = "0.19.2"
 _QUEUED_CHECK = "queued-provisioning"
 
+NIC_CLASSES = {"gpu": "mrdma.google.com", "tpu": "netdev.google.com"}
 _PREPAID = ("reservation", "capacity_block")
 _MOST_TOLERATIONS = 8
 """Kueue refuses a flavor with more. A printed job has them all."""
@@ -79,7 +80,7 @@ _MANAGER_CONFIG = {
         "deviceClassMappings": [
             {
                 "name": "accelfleet.io/nic",
-                "deviceClassNames": ["mrdma.google.com", "netdev.google.com"],
+                "deviceClassNames": list(NIC_CLASSES.values()),
             }
         ],
     },
@@ -116,7 +117,7 @@ class QueueSpecs:
         order = sorted(used, key=lambda name: (pools[name].accelerator is not None, name))
         self.pools = {name: pools[name] for name in order}
         # Every queue covers every resource: one that a queue left out would go unmetered.
-        self._covered = sorted({key for pool in self.pools.values() for key in held(pool, 0)})
+        self.covered = sorted({key for pool in self.pools.values() for key in held(pool, 0)})
         self.checks: dict[str, list[str]] = {}
         """The queued pools, by the name of their admission check. Each duration has its own."""
         for name, pool in self.pools.items():
@@ -256,12 +257,12 @@ class QueueSpecs:
                         key: as_quantity(resource, of.get(resource, 0))
                         for key, of in limits.items()
                     }
-                    for resource in self._covered
+                    for resource in self.covered
                 ],
             }
             for name, limits in flavors.items()
         ]
-        return {"resourceGroups": [{"coveredResources": self._covered, "flavors": entries}]}
+        return {"resourceGroups": [{"coveredResources": self.covered, "flavors": entries}]}
 
 
 def _preference(pool: PoolOutputs) -> tuple[bool, bool]:

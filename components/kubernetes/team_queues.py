@@ -14,6 +14,7 @@ from accelfleet.components.cluster import refuse
 from accelfleet.components.composing import composable
 from accelfleet.components.kubernetes import access, buckets, kueue
 from accelfleet.components.kubernetes.confinement import Confinement
+from accelfleet.components.kubernetes.survey import Survey
 from accelfleet.config.kueue import API_VERSION, TEAM_LABEL, TOPOLOGY
 from accelfleet.config.outputs import TeamOutputs
 from accelfleet.config.teams import Pools, Sharing
@@ -24,6 +25,10 @@ class TeamQueues(pulumi.ComponentResource):
 
     With `bucket`, a Cloud Storage bucket's name, each team's namespace gets the claim `jobs` on it.
     `tolerations` are for Kueue's controller, where there is no `system` pool.
+
+    With `kubeconfig`, what is in the cluster is checked first. With `existing` too, the queues go
+    in the Kueue that is there, and what a lost stack of the same name left is taken back. That
+    needs a provider with `upsert_existing_objects`.
     """
 
     teams: dict[str, TeamOutputs]
@@ -49,17 +54,26 @@ class TeamQueues(pulumi.ComponentResource):
         opts: pulumi.ResourceOptions | None = None,
     ) -> None:
         refuse(sharing.problems_on("kueue", pools))
-        super().__init__("accelfleet:kubernetes:TeamQueues", name, None, opts)
-        self._prefix, self._bucket = name, bucket
-        self.teams = sharing.team_outputs("kueue", pools)
+        teams = sharing.team_outputs("kueue", pools)
         sharing, pools = sharing.under_first_names(pools)
+        # Children do not inherit `depends_on`, and the chart needs a node to run on.
+        self._after = pulumi.ResourceOptions(depends_on=opts.depends_on if opts else None)
+        if kubeconfig is not None:
+            survey = Survey(name, sharing, pools, mounts=bucket is not None)
+            if existing:
+                marks = survey.for_their_kueue(kubeconfig)
+                opts = pulumi.ResourceOptions(transformations=[marks]).merge(opts)
+            else:
+                survey.for_our_kueue(kubeconfig)
+        elif existing:
+            raise pulumi.RunError(f"{name}: `existing` needs `kubeconfig`, to check that Kueue.")
+        super().__init__("accelfleet:kubernetes:TeamQueues", name, None, opts)
+        self._prefix, self._bucket, self.teams = name, bucket, teams
+        self._after.parent = self
         self.priority_classes = sharing.priority_classes("kueue")
         self.namespaces = {}
         self.objects = {}
-        if self.teams or sharing.priorities:
-            # Children do not inherit `depends_on`, and the chart needs a node to run on.
-            needs = opts.depends_on if opts else None
-            self._after = pulumi.ResourceOptions(parent=self, depends_on=needs)
+        if (teams or sharing.priorities) and not existing:
             self.release = Release(
                 f"{name}-kueue",
                 # The chart names its webhook service after the release, and Kueue expects this one.
@@ -72,29 +86,30 @@ class TeamQueues(pulumi.ComponentResource):
                 timeout=600,
                 opts=self._after,
             )
-            for priority, weight in sharing.priorities.items():
-                self._object("WorkloadPriorityClass", priority, [self.release], value=weight)
-            if self.teams:
-                self._share(sharing, pools, self.release)
+        installed = [self.release] if self.release else []
+        for priority, weight in sharing.priorities.items():
+            self._object("WorkloadPriorityClass", priority, installed, value=weight)
+        if teams:
+            self._share(sharing, pools, installed)
         self.register_outputs({})
 
-    def _share(self, sharing: Sharing, pools: Pools, release: Release) -> None:
+    def _share(self, sharing: Sharing, pools: Pools, installed: list[Release]) -> None:
         queues = kueue.QueueSpecs(sharing, pools)
         flavors = {
-            pool: self._object("ResourceFlavor", pool, [release], spec=queues.flavor(pool))
+            pool: self._object("ResourceFlavor", pool, installed, spec=queues.flavor(pool))
             for pool in queues.pools
         }
         if queues.fitted:
-            topology = self._object("Topology", TOPOLOGY, [release], spec=kueue.topology())
+            topology = self._object("Topology", TOPOLOGY, installed, spec=kueue.topology())
             for flavor, spec in queues.fitted_flavors().items():
                 flavors[flavor] = self._object("ResourceFlavor", flavor, [topology], spec=spec)
         needs = [
-            self._object("Cohort", cohort, [release, *flavors.values()], spec=spec)
+            self._object("Cohort", cohort, [*installed, *flavors.values()], spec=spec)
             for cohort, spec in queues.cohorts().items()
         ]
         for check in queues.checks:
             config = self._object(
-                "ProvisioningRequestConfig", check, [release], spec=queues.provisioning(check)
+                "ProvisioningRequestConfig", check, installed, spec=queues.provisioning(check)
             )
             needs.append(
                 self._object("AdmissionCheck", check, [config], spec=kueue.admission_check(check))
@@ -136,6 +151,7 @@ class TeamQueues(pulumi.ComponentResource):
         metadata: dict[str, str] | None = None,
         **fields: Any,
     ) -> pulumi.CustomResource:
+        opts = pulumi.ResourceOptions(parent=self, depends_on=list(needs)) if needs else self._after
         # The SDK's own class for custom resources cannot set a priority's top-level `value`.
         self.objects[kind, name] = pulumi.CustomResource(
             f"kubernetes:{API_VERSION}:{kind}",
@@ -146,7 +162,7 @@ class TeamQueues(pulumi.ComponentResource):
                 "metadata": metadata or {"name": name},
                 **fields,
             },
-            pulumi.ResourceOptions(parent=self, depends_on=list(needs), version=_sdk_version()),
+            opts.merge(pulumi.ResourceOptions(version=_sdk_version())),
         )
         return self.objects[kind, name]
 

@@ -3,7 +3,7 @@
 from accelfleet.catalog.machine import nearest
 from accelfleet.sandbox import vms
 from accelfleet.sandbox.kubernetes import api as kubernetes
-from accelfleet.sandbox.kubernetes import volumes
+from accelfleet.sandbox.kubernetes import applied, controllers, volumes
 from accelfleet.sandbox.store import FakeCloud, Json, answers_to
 
 FAULTS = {
@@ -14,17 +14,20 @@ FAULTS = {
     "refuse-node": "The cloud refuses the next call to replace, reboot or remove a node.",
     "unreachable": "A cluster's Kubernetes API stops answering, until `clear`.",
     "forbidden": "A cluster's Kubernetes API forbids every list, or that of CLUSTER/pods.",
+    "kueue": "Someone else installs Kueue and JobSet in a cluster, with a queue of their own.",
 }
 _CLOSES = {"unreachable": 503, "forbidden": 403}
 
 
 def inject(cloud: FakeCloud, fault: str, name: str, part: str) -> str:
     every = list(vms.every(cloud))
-    if fault in _CLOSES:
+    if fault in (*_CLOSES, "kueue"):
         homes = {vm.cluster for vm in every if vm.cluster and answers_to(vm.pool.cluster, name)}
         if not homes:
             known = nearest(name, (vm.pool.cluster for vm in every if vm.cluster))
             raise ValueError(f"The sandbox has no Kubernetes cluster {name!r} with nodes. {known}")
+        if fault == "kueue":
+            return _install_kueue(cloud, homes, name)
         for home in homes:
             closed = {"status": _CLOSES[fault], "given": name}
             cloud.objects(kubernetes.CLOSED)[home] = closed | ({"plural": part} if part else {})
@@ -46,6 +49,16 @@ def inject(cloud: FakeCloud, fault: str, name: str, part: str) -> str:
     else:
         cloud.objects(vms.AILMENTS)[vm.id] = {"fault": fault}
     return f"Node {vm.id} is now {fault}."
+
+
+def _install_kueue(cloud: FakeCloud, homes: set[str], name: str) -> str:
+    for home in homes:
+        running = applied.listed(cloud, home, "apps", "deployments")
+        if any(one["metadata"]["namespace"] == "kueue-system" for one in running):
+            raise ValueError(f"{name} has Kueue already.")
+        for item in controllers.someone_elses():
+            applied.place(cloud, home, item)
+    return f"{name} now has someone else's Kueue and JobSet, and the ClusterQueue cluster-queue."
 
 
 def _claim(cloud: FakeCloud, every: list[vms.FakeVm], name: str, namespace: str) -> str:

@@ -1,6 +1,6 @@
 """Each cluster's Kubernetes API: lists, cordons, evictions and Jobs. No controller runs.
 
-Nodes mirror the record of VMs, and queues what is deployed. The rest is served as it was `put`.
+Nodes mirror the record of VMs, and objects what is deployed. The rest is served as it was `put`.
 """
 
 import json
@@ -11,7 +11,7 @@ from urllib.parse import parse_qsl, unquote, urlsplit
 
 from accelfleet.sandbox import vms
 from accelfleet.sandbox.calls import Refusal
-from accelfleet.sandbox.kubernetes import jobs, karpenter, queues
+from accelfleet.sandbox.kubernetes import applied, jobs, karpenter, queues
 from accelfleet.sandbox.kubernetes.volumes import KIND
 from accelfleet.sandbox.provider.resource_types import dig
 from accelfleet.sandbox.server import Reply, Request
@@ -28,7 +28,7 @@ _WRITE = re.compile(
 )
 _PATH = re.compile(
     r"/kubernetes/(?P<cluster>[^/]+)/(?:api/v1|apis/(?P<group>[^/]+)/[^/]+)"
-    r"(?:/namespaces/(?P<namespace>[^/]+))?/(?P<plural>[^/]+)"
+    r"(?:/namespaces/(?P<namespace>[^/]+))?/(?P<plural>[^/]+)(?:/(?P<name>[^/]+))?"
 )
 
 
@@ -45,10 +45,7 @@ def remove(cloud: FakeCloud, cluster: str, item: Json) -> None:
 
 
 def _key(cluster: str, item: Json) -> str:
-    group = item["apiVersion"].rpartition("/")[0]
-    kind, meta = item["kind"].lower(), item["metadata"]
-    plural = re.sub("ys$", "ies", kind + ("es" if kind.endswith("s") else "s"))
-    return "/".join([cluster, group, plural, meta.get("namespace", ""), meta["name"]])
+    return f"{cluster}/{applied.path_of(item)}"
 
 
 def stored(cloud: FakeCloud, cluster: str, group: str, plural: str) -> list[Json]:
@@ -156,6 +153,11 @@ def handle(store: Store, request: Request) -> Reply:
             raise Refusal(404, "NotFound", "the sandbox does not serve this request")
         with store.open() as cloud:
             items = _listed(cloud, path["cluster"], path["group"] or "", path["plural"])
+        if path["name"]:
+            wanted = path["namespace"] or "", path["name"]
+            if (item := next((one for one in items if _place(one) == wanted), None)) is None:
+                raise Refusal(404, "NotFound", f'{path["plural"]} "{path["name"]}" not found')
+            return Reply(200, json.dumps(item))
     except Refusal as refusal:
         status = {"kind": "Status", "apiVersion": "v1", "status": "Failure", "code": refusal.status}
         failure = status | {"reason": refusal.code, "message": str(refusal)}
@@ -185,7 +187,13 @@ def _require_open(cloud: FakeCloud, cluster: str, plural: str, verb: str) -> Non
 def _listed(cloud: FakeCloud, cluster: str, group: str, plural: str) -> list[Json]:
     _require_open(cloud, cluster, plural, "list")
     derived = DERIVED.get((group, plural), lambda *_: ())
-    return [*derived(cloud, cluster), *stored(cloud, cluster, group, plural)]
+    own = {_place(one): one for one in derived(cloud, cluster)}
+    own |= {_place(one): one for one in applied.listed(cloud, cluster, group, plural)}
+    return [*own.values(), *stored(cloud, cluster, group, plural)]
+
+
+def _place(item: Json) -> tuple[str, str]:
+    return item["metadata"].get("namespace", ""), item["metadata"]["name"]
 
 
 def _selected(item: Json, labels: str, fields: str) -> bool:

@@ -1,13 +1,12 @@
 """The things that hold data, and the Kubernetes objects that take data or nodes with them."""
 
-import json
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 from accelfleet.sandbox import machines
 from accelfleet.sandbox.aws import eks_objects
 from accelfleet.sandbox.calls import Refusal
-from accelfleet.sandbox.kubernetes import volumes
+from accelfleet.sandbox.kubernetes import applied, volumes
 from accelfleet.sandbox.provider import stacks
 from accelfleet.sandbox.provider.resource_types import Backing, ProviderSide, dig
 from accelfleet.sandbox.sagemaker.echo import groups
@@ -35,34 +34,26 @@ class _Data(Backing):
         cloud.objects(KIND).pop(self._key(old), None)
 
 
-def _cluster_of(resource: ProviderSide) -> str:
-    """The name that its provider's kubeconfig gives the cluster."""
-    given = resource.provider.get("kubeconfig", "")
-    try:
-        # A provider's configuration has its secrets wrapped, whatever else the provider takes.
-        text = given["value"] if isinstance(given, dict) else given
-        return str(json.loads(text)["clusters"][0]["name"])
-    except (LookupError, TypeError, ValueError):
-        return ""
-
-
-class _Namespace(Backing):
+class _Namespace(applied.Applied):
     def _key(self, resource: ProviderSide) -> str:
-        cluster = resource.provider.get("clusterIdentifier") or _cluster_of(resource)
+        cluster = resource.provider.get("clusterIdentifier") or applied.cluster_of(resource)
         return f"namespace:{cluster}/{dig(resource.state, 'metadata.name')}"
 
     def create(self, cloud: FakeCloud, new: ProviderSide) -> None:
+        super().create(cloud, new)
         item = {
             "noun": "namespace",
             "madeAs": new.name,
-            "cluster": _cluster_of(new),
+            "cluster": applied.cluster_of(new),
             "serial": cloud.serial(),
         }
         cloud.objects(KIND).setdefault(self._key(new), item)
 
     def delete(self, cloud: FakeCloud, old: ProviderSide) -> None:
         cloud.objects(KIND).pop(self._key(old), None)
-        cluster = _cluster_of(old)
+        super().delete(cloud, old)
+        cluster = applied.cluster_of(old)
+        applied.forget(cloud, cluster, dig(old.state, "metadata.name"))
         has_ebs = f"{cluster}:aws-ebs-csi-driver" in eks_objects.addons(cloud, cluster)
         drivers = {volumes.DISK, *[volumes.EBS] * has_ebs}
         volumes.release(cloud, cluster, dig(old.state, "metadata.name"), drivers)
@@ -70,6 +61,7 @@ class _Namespace(Backing):
 
 def forget_cluster(cloud: FakeCloud, name: str) -> None:
     """Remove what a cluster held. A cluster takes its namespaces with it."""
+    applied.forget(cloud, name)
     items = cloud.objects(KIND)
     for key in [key for key, item in items.items() if item.get("cluster") == name]:
         del items[key]
@@ -92,7 +84,7 @@ class _KarpenterPool(Backing):
         own = next((one.state for one in classes if one.name == pool.name), {})
         for item in cloud.objects("cluster").values():
             plane = dig(item, "spec.Orchestrator.Eks.ClusterArn") or ""
-            if plane.endswith(f"/{_cluster_of(pool)}"):
+            if plane.endswith(f"/{applied.cluster_of(pool)}"):
                 yield from ((item, group) for group in dig(own, "spec.instanceGroups") or [name])
 
     def create(self, cloud: FakeCloud, new: ProviderSide) -> None:
@@ -110,10 +102,11 @@ class _KarpenterPool(Backing):
 
 
 BACKINGS: dict[str, Backing] = {
+    **applied.BACKINGS,
     "aws:amp/workspace:Workspace": _Data("workspace"),
     "aws:s3/bucket:Bucket": _Data("bucket"),
     "gcp:artifactregistry/repository:Repository": _Data("registry"),
     "gcp:storage/bucket:Bucket": _Data("bucket"),
-    "kubernetes:core/v1:Namespace": _Namespace(),
+    "kubernetes:core/v1:Namespace": _Namespace("v1", "Namespace"),
     "kubernetes:karpenter.sh/v1:NodePool": _KarpenterPool(),
 }

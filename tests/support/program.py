@@ -14,7 +14,7 @@ from support.tools import built
 
 class Program:
     def __init__(self, folder, env, wait):
-        self._folder, self._env, self._wait = folder, env, wait
+        self._folder, self.env, self._wait = folder, env, wait
 
     def pulumi(self, *arguments):
         """Run a command that must succeed, and give what it printed."""
@@ -23,7 +23,7 @@ class Program:
             process = subprocess.Popen(
                 ["pulumi", *arguments],
                 cwd=self._folder,
-                env=self._env,
+                env=self.env,
                 stdin=subprocess.DEVNULL,
                 stdout=stdout,
                 stderr=stderr,

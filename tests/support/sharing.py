@@ -41,10 +41,10 @@ def kubernetes_objects(typed_inputs):
     return sorted(objects, key=lambda item: rank.get(item["kind"], len(rank)))
 
 
-def team_queues(fleet, cluster, **more):
+def team_queues(fleet, cluster, name="test", **more):
     """What TeamQueues registers for one cluster of a fleet."""
     sharing, pools = fleet.sharing(cluster), fleet.pools()[cluster]
-    return registered(lambda: TeamQueues("test", sharing, pools=pools, **more))
+    return registered(lambda: TeamQueues(name, sharing, pools=pools, **more))
 
 
 def releases(fleet, cluster):
