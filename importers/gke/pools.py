@@ -124,10 +124,9 @@ def _machine(found: Json, cluster: LiveCluster) -> Json:
             "topology": None if usual.topology == chips.topology else chips.topology,
             "machine": None if usual.machine == name else name,
         }
-    if not (count or machine.accelerator):
+    if not count:
         return {"machine": name}
     gpu = machine.accelerator.name if machine.accelerator else gce.gpu(found["gpu"]).name
-    count = count or (machine.accelerator and machine.accelerator.per_node)
     fewest = gce.with_gpus(gpu).accelerator
     return {
         "gpu": gpu,

@@ -17,7 +17,7 @@ from accelfleet.config.gke.pool import GkePoolSpec
 from accelfleet.config.outputs import Bounds
 from accelfleet.kinds.gke.holdings import NODE_POOL
 from accelfleet.kinds.gke.live import zones_of
-from accelfleet.kinds.live import Live
+from accelfleet.kinds.live import UNREAD, Live
 from accelfleet.kinds.takeover import Difference
 
 GKES_TAINTS = [f"{DEVICES[kind]}=present:NoSchedule" for kind in ("gpu", "tpu")]
@@ -50,7 +50,8 @@ def keys_of(live: Live, project: str) -> Json:
     `nodes` is its VMs, and None if they could not be read. `gpu` is GKE's own name.
     """
     pool, config = live.described, live.described.get("config", {})
-    card, machine = (config.get("accelerators") or [{}])[0], config.get("machineType", "")
+    machine = config.get("machineType", "")
+    card = next(iter(config.get("accelerators", [])), None) or _built_in(machine)
     is_tpu, capacity = machine.startswith(("ct", "tpu")), _capacity(pool, project)
     profile = bool(at(pool, "networkConfig.acceleratorNetworkProfile"))
     taints = [as_text(taint) for taint in taints_of(pool)]
@@ -82,6 +83,25 @@ def keys_of(live: Live, project: str) -> Json:
         "auto_repair": bool(at(pool, "management.autoRepair")),
         "auto_upgrade": bool(at(pool, "management.autoUpgrade")) and not held,
     }
+
+
+def _built_in(name: str) -> Json:
+    with suppress(HardwareError):
+        if (gpus := (machine := gce.lookup(name)).accelerator) and gpus.type == "gpu":
+            return {"acceleratorType": machine.gke_accelerator, "acceleratorCount": gpus.per_node}
+    return {}
+
+
+def as_recorded(inputs: Json) -> Live:
+    """A node pool's hardware, purchase and zones, as the provider last recorded them."""
+    config = dict(inputs.get("nodeConfig") or {})
+    config["gpuDirectConfig"] = {"gpuDirectStrategy": config.get("gpudirectStrategy")}
+    config["accelerators"] = [
+        card | {"acceleratorType": card.get("type"), "acceleratorCount": card.get("count", 0)}
+        for card in items_at(config, "guestAccelerators")
+    ]
+    pool = inputs | {"config": config, "locations": inputs.get("nodeLocations")}
+    return Live(UNREAD, described=pool)
 
 
 def _own(labels: dict[str, str]) -> dict[str, str]:

@@ -4,10 +4,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from accelfleet.config.base import Finding, Problem
-from accelfleet.config.cluster import Taint
+from accelfleet.config.cluster import POOL_LABEL, Taint
 from accelfleet.config.data import Json, at, items_at
 from accelfleet.config.gcp.settings import GcpSettings
 from accelfleet.config.gke.cluster import GkeSpec
+from accelfleet.config.gke.labels import NETWORK_PROFILE_LABEL
 from accelfleet.config.gke.pool import GkePoolSpec, selection_problem
 from accelfleet.kinds import takeover
 from accelfleet.kinds.gke import facts
@@ -96,11 +97,22 @@ def _of_pool(
         live, tenure = site.pools.get(name), Tenure.NONE
         if name in inputs:
             tenure = Tenure.ADOPTED if is_adopted(inputs[name]) else Tenure.MADE
+        differences = [*facts.differences(pool, vms, live, home, project)] if live else []
+        if tenure is Tenure.ADOPTED and pool.managed:
+            recorded = facts.differences(pool, vms, facts.as_recorded(inputs[name]), home, project)
+            edited = {one.key for one in recorded if one.replaces}
+            # Only an edit of the file may replace it, since only that is a loss to the ledger.
+            moved = [one for one in differences if one.replaces and one.key not in edited]
+            differences = [one for one in differences if one not in moved]
+            fix = "It was changed outside this stack, and stays so. Change it back, or write that."
+            verdict.findings += (
+                Finding(Problem((one.key,), f"{one} {fix}"), one.misleads) for one in moved
+            )
         sightings[name] = Sighting(
             name=f"node pool {name!r}",
             tenure=tenure,
             exists=bool(live),
-            differences=[*facts.differences(pool, vms, live, home, project)] if live else (),
+            differences=differences,
             unadoptable=[*unadoptable(live)] if live else (),
         )
     treatments = {name: takeover.treatment(pool, seen) for name, seen in sightings.items()}
@@ -121,7 +133,7 @@ def _of_pool(
                 handling = Handling(Treatment.KEEP, paths[name], site.pools[kept], is_new=True)
         else:
             verdict.refusals += takeover.refusals(pool, seen)
-            verdict.refusals += _last_taint(pool, name, handling)
+            verdict.refusals += _unsendable(pool, name, handling)
             verdict.findings += takeover.findings(pool, seen)
         verdict.handlings[name] = handling
     if pool.made_elsewhere:
@@ -140,6 +152,13 @@ def unadoptable(live: Live) -> Iterator[str]:
         yield "Its size could not be read. Allow compute.instanceGroupManagers.list."
 
 
+def wanted_labels(first: str, pool: GkePoolSpec, model: Live) -> dict[str, str]:
+    """An adopted pool keeps GKE's own label, and gets ours once it no longer has `adopt`."""
+    had = at(model.described, "config.labels") or {}
+    ours = {} if pool.adopt else {POOL_LABEL: first} | pool.switch_labels()
+    return pool.labels | ours | {key: had[key] for key in had if key == NETWORK_PROFILE_LABEL}
+
+
 def wanted_taints(pool: GkePoolSpec, model: Live) -> list[Taint]:
     """An adopted pool has GKE's own taint only if it had it, for as long as it has `adopt`."""
     implied = [taint for taint in pool.node_taints() if taint not in pool.taints]
@@ -148,19 +167,23 @@ def wanted_taints(pool: GkePoolSpec, model: Live) -> list[Taint]:
     return [*added, *pool.taints, *pool.drain_taints]
 
 
-def _last_taint(pool: GkePoolSpec, name: str, handling: Handling) -> Iterator[Problem]:
-    """From no taints in the state to none in the inputs, the provider sees no change."""
+def _unsendable(pool: GkePoolSpec, name: str, handling: Handling) -> Iterator[Problem]:
+    """The provider sends no empty map of labels. It sees no change from no taints to none."""
     live = handling.model
-    if not live or handling.treatment is not Treatment.KEEP or handling.knows_taints:
+    if not live or handling.treatment is not Treatment.KEEP:
         return
-    if facts.taints_of(live.described) and not wanted_taints(pool, live):
-        _, project, _, location, _, cluster, *_ = handling.path.split("/")
+    _, project, _, location, _, cluster, *_ = handling.path.split("/")
+    had = facts.taints_of(live.described) and not handling.knows_taints
+    emptied = {
+        "taints": had and not wanted_taints(pool, live),
+        "labels": at(live.described, "config.labels") and not wanted_labels("", pool, live),
+    }
+    for key in filter(emptied.get, emptied):
         yield Problem(
-            ("taints",),
-            f"The node pool {name!r} has taints that it did not get from this stack, and Google's "
-            "provider cannot remove all of those. List them here, or run `gcloud container "
-            f"node-pools update {name} --cluster {cluster} --location {location} --project "
-            f'{project} --node-taints ""`.',
+            (key,),
+            f"The node pool {name!r} has {key}, and Google's provider cannot remove them all. "
+            f"List one here, or first run `gcloud container node-pools update {name} --cluster "
+            f'{cluster} --location {location} --project {project} --node-{key} ""`.',
         )
 
 

@@ -118,9 +118,10 @@ POOLS = [*GCLOUD, *TERRAFORM, *XPK]
 
 
 def call(path, method="GET", body=None):
-    """One call to the sandbox's GKE, as a person would make it."""
+    """One call to the sandbox's GKE or Compute Engine, as a person would make it."""
+    path = path if path.startswith("compute/") else f"v1/{path}"
     request = urllib.request.Request(
-        f"{os.environ['CLOUDSDK_API_ENDPOINT_OVERRIDES_CONTAINER']}v1/{path}",
+        f"{os.environ['CLOUDSDK_API_ENDPOINT_OVERRIDES_CONTAINER']}{path}",
         json.dumps(body).encode() if body else None,
         {"Content-Type": "application/json", "User-Agent": "by-hand"},
         method=method,

@@ -10,14 +10,12 @@ from accelfleet.catalog.kubernetes import is_at
 from accelfleet.components.gcp.gke import overrides, upgrades
 from accelfleet.components.gcp.gke.likeness import fields_of, inputs_like
 from accelfleet.config.base import Problem, merge
-from accelfleet.config.cluster import POOL_LABEL
 from accelfleet.config.data import Json, at
-from accelfleet.config.gke.labels import NETWORK_PROFILE_LABEL
 from accelfleet.config.gke.overrides import camel
 from accelfleet.config.gke.pool import GkePoolSpec
 from accelfleet.config.outputs import Bounds
 from accelfleet.kinds.gke import facts
-from accelfleet.kinds.gke.takeover import Handling, wanted_taints
+from accelfleet.kinds.gke.takeover import Handling, wanted_labels, wanted_taints
 from accelfleet.kinds.live import Live
 from accelfleet.kinds.takeover import Treatment
 
@@ -38,7 +36,7 @@ def arguments(
     live, config = facts.keys_of(model, project), inputs["nodeConfig"]
     edited = ["nodeConfig.labels"]
 
-    config["labels"] = _labels(first, spec, model)
+    config["labels"] = wanted_labels(first, spec, model) or None
     taints = wanted_taints(spec, model)
     listed = [{"key": t.key, "value": t.value, "effect": t.api_effect} for t in taints]
     config["taints"] = listed or None
@@ -68,14 +66,6 @@ def arguments(
     ]
     ignored = [path for path in paths if path not in edited and not overrides.sets(given, path)]
     return overrides.laid_over(inputs, given), [] if how.is_new else ignored
-
-
-def _labels(first: str, spec: GkePoolSpec, model: Live) -> dict[str, str] | None:
-    """To the provider, no map keeps the labels that are there, and an empty one removes them."""
-    had = at(model.described, "config.labels") or {}
-    ours = {} if spec.adopt else {POOL_LABEL: first} | spec.switch_labels()
-    labels = spec.labels | ours | {key: had[key] for key in had if key == NETWORK_PROFILE_LABEL}
-    return labels if labels or had else None
 
 
 def _sizes(vms: Bounds, ours: Json, model: Live, is_new: bool) -> Json:

@@ -29,6 +29,7 @@ from accelfleet.components.gcp.gke.team_identity import team_identities
 from accelfleet.components.gcp.gke.workload_identity import only_from
 from accelfleet.components.gcp.survey import GkeSite, survey
 from accelfleet.components.kubernetes import TeamQueues, jobset
+from accelfleet.components.kubernetes.survey import upserts
 from accelfleet.config.base import Problem
 from accelfleet.config.cluster import SYSTEM_POOL
 from accelfleet.config.data import at
@@ -162,13 +163,16 @@ class GkeCluster(Cluster):
 
         server = server_of(self.cluster)
         own = spec.name_in_cloud(name)
-        text = server.apply(lambda s: json.dumps(kubeconfig(own, s, gcp)))
+        # Released stacks call an existing cluster by the name that one of ours would have.
+        called = existing if existing and (site.handlings or spec.kueue == "existing") else own
+        text = server.apply(lambda s: json.dumps(kubeconfig(called, s, gcp)))
         self.kubeconfig = pulumi.Output.secret(text)
         self.kubernetes = pulumi_kubernetes.Provider(
             name,
             kubeconfig=self.kubeconfig,
             # Without this, a change of identity in the kubeconfig could replace every namespace.
             cluster_identifier=server["server"],
+            upsert_existing_objects=upserts(spec.kueue, spec.pools),
             opts=pulumi.ResourceOptions(parent=self),
         )
         self._install_controllers(sharing)

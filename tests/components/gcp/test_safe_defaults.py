@@ -269,7 +269,7 @@ def test_a_huge_number_is_refused(refusal, cluster):
     assert "clusters.c." in refusal(cluster=cluster)
 
 
-def test_a_cluster_without_workload_identity_takes_only_trusted_teams(build):
+def test_a_cluster_without_workload_identity_takes_only_trusted_teams(build, cloud):
     keys = {"cluster": {"existing": "us-east5/old"}, "site": GkeSite(cluster={"name": "old"})}
     with pytest.raises(pulumi.RunError, match="pods can read the node's credentials"):
         build(L4, teams={"a": {}}, **keys)
