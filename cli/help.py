@@ -8,7 +8,7 @@ from typer.core import TyperArgument, TyperCommand, TyperGroup
 
 TASKS = {
     "Start a fleet": {
-        "init": ["my-fleet --cloud aws"],
+        "init": ["my-fleet --cloud aws", "my-fleet --backend s3://acme-state"],
         "import": ["cluster.yaml", "hyperpod:my-cluster --region us-west-2"],
         "validate": ["fleet.yaml"],
         "doctor": ["fleet.yaml"],

@@ -71,13 +71,32 @@ def init(
         typer.Option(metavar="aws|gcp|both", help="The clouds that the fleet uses. Default: both."),
     ] = CloudChoice.both,
     name: Annotated[
-        str, typer.Option("--name", metavar="NAME", help="The fleet's name. Default: ml.")
-    ] = "ml",
+        str | None, typer.Option("--name", metavar="NAME", help="The fleet's name. Default: ml.")
+    ] = None,
+    backend: Annotated[
+        str | None,
+        typer.Option(
+            metavar="URL",
+            help="Keep the state where colleagues can open it: s3://, gs://, azblob://, file:// "
+            "or https://api.pulumi.com.",
+        ),
+    ] = None,
+    secrets_provider: Annotated[
+        str | None,
+        typer.Option(
+            metavar="URL",
+            help="Encrypt the state's secrets with this KMS key, in place of a shared passphrase.",
+        ),
+    ] = None,
 ) -> None:
-    """Write a small, commented fleet file and its Pulumi project."""
+    """Write a small, commented fleet file and its Pulumi project.
+
+    With --backend, a fleet.yaml that is there already is kept, and gets a project.
+    """
     from accelfleet.cli.scaffold import scaffold
 
-    scaffold(directory, ("aws", "gcp") if cloud is CloudChoice.both else (cloud.value,), name)
+    clouds = ("aws", "gcp") if cloud is CloudChoice.both else (cloud.value,)
+    scaffold(directory, clouds, name, backend, secrets_provider)
 
 
 @app.command()

@@ -163,6 +163,7 @@ def _pulumi(directory: Path, scratch: Path, providers: str) -> dict[str, str]:
         wrapper.chmod(0o755)
         path = f"{wrapper.parent}{os.pathsep}{path}"
     return {
+        "ACCELFLEET_OTHER_BACKEND": "true",
         "ACCELFLEET_SANDBOX_ENGINE": engine or "",
         "PATH": path,
         # The language host runs `pip list`, with which an older pip looks for its own upgrade.

@@ -10,7 +10,8 @@
 #                                   each EKS cluster's `kubernetes.viewers`
 #   GCP_WORKLOAD_IDENTITY_PROVIDER, GCP_SERVICE_ACCOUNT    the same for Google Cloud
 # Repository secrets, as your backend needs: PULUMI_CONFIG_PASSPHRASE, or PULUMI_READ_TOKEN, which
-# is a Pulumi Cloud token that can only read the stack.
+# is a Pulumi Cloud token that can only read the stack. With a KMS key in place of a passphrase, let
+# each identity decrypt with it.
 #
 # Nothing is applied until you do all of this:
 # 1. Make an environment called `fleet` with required reviewers, and limit its deployment branches

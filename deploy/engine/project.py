@@ -1,5 +1,6 @@
 """From a fleet file to its Pulumi project and stack."""
 
+import json
 import os
 import shutil
 import sys
@@ -13,12 +14,18 @@ from pulumi import automation
 
 from accelfleet.deploy.engine.events import Event, OnEvent
 from accelfleet.deploy.engine.messages import NO_ENGINE
+from accelfleet.deploy.engine.shared_state import SharedState, backend_of
 from accelfleet.deploy.errors import BadRequest, DeployError, NoStack
 from accelfleet.dynamic_providers import project
 
 PROJECT = "accelfleet"
 SETTING = "accelfleet:fleet"
 _PROGRAM = {"Pulumi.yaml": "project.yaml", "__main__.py": "program.txt"}
+_NO_BACKEND = """\
+# To share state, name a backend here, or run `pulumi login`:
+# backend:
+#   url: s3://my-pulumi-state
+"""
 
 
 class NoSuchStack(NoStack):
@@ -29,10 +36,12 @@ class NoSuchStack(NoStack):
         self.name, self.others = name, others
 
 
-def program_files() -> dict[str, str]:
+def program_files(backend: str | None = None) -> dict[str, str]:
     """The least that the engine needs, by file name."""
     folder = files("accelfleet.deploy") / "templates"
-    return {name: (folder / source).read_text("utf-8") for name, source in _PROGRAM.items()}
+    texts = {name: (folder / source).read_text("utf-8") for name, source in _PROGRAM.items()}
+    texts["Pulumi.yaml"] += f"backend:\n  url: {json.dumps(backend)}\n" if backend else _NO_BACKEND
+    return texts
 
 
 def write_program(folder: Path) -> Path:
@@ -114,8 +123,13 @@ def select(
 
     `of` is the fleet file, where the name is only its default stack's.
     """
+    if shared := _shared(space, name):
+        shared.prepare(on_event)
     with suppress(automation.StackNotFoundError):
-        return automation.Stack.select(name, space)
+        stack = automation.Stack.select(name, space)
+        if shared:
+            shared.selected(on_event)
+        return stack
     others = space.list_stacks()
     known, folder = ", ".join(other.name for other in others), Path(space.work_dir)
     if not create:
@@ -137,7 +151,14 @@ def select(
                 "--stack.",
             )
         )
-    return automation.Stack.create(name, space)
+    return shared.create(on_event) if shared else automation.Stack.create(name, space)
+
+
+def _shared(space: automation.LocalWorkspace, stack: str) -> SharedState | None:
+    folder = Path(space.work_dir)
+    with _readable():
+        url = backend_of(project.settings(folder), space)
+    return SharedState(space, url, stack, stack_settings(folder, stack)) if url else None
 
 
 def name_the_fleet(stack: automation.Stack, path: Path) -> bool:
