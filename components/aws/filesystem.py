@@ -8,7 +8,6 @@ import pulumi
 from pulumi_aws import fsx
 from pulumi_kubernetes.core import v1
 
-from accelfleet.components import inputs
 from accelfleet.components.aws import timeouts
 from accelfleet.components.cluster import refusal
 from accelfleet.components.composing import composable
@@ -16,6 +15,7 @@ from accelfleet.config.aws.cluster import Filesystem
 from accelfleet.config.base import Problem
 from accelfleet.config.data import Json
 from accelfleet.kinds.aws import backups
+from accelfleet.kinds.aws.their_filesystem import volume_suffix
 
 
 @dataclass(frozen=True)
@@ -27,28 +27,32 @@ class Mount:
     id: pulumi.Input[str]
     dns_name: pulumi.Input[str]
     mount_name: pulumi.Input[str]
+    suffix: str = ""
+    """Ends the names of its volumes."""
 
     @classmethod
     def of_existing(cls, prefix: str, id_: str, described: Json | None) -> Self:
-        """For the user's own. One that the update has yet to make has no description."""
+        """For the user's own. One that the update has yet to make has no description.
+
+        Its id is then unknown, and stands in for all that is.
+        """
+        suffix = volume_suffix(prefix, id_, described)
         if not described:
-            return cls(prefix, *[inputs.current().linked(id_)] * 3)
-        facts = [id_, described["DNSName"], described["LustreConfiguration"]["MountName"]]
-        return cls(prefix, *inputs.current().linked(facts))
+            return cls(prefix, id_, id_, id_, suffix)
+        mount_name = described["LustreConfiguration"]["MountName"]
+        return cls(prefix, id_, described["DNSName"], mount_name, suffix)
 
     def claim(
         self, owner: str, namespace: pulumi.Input[str], opts: pulumi.ResourceOptions
     ) -> v1.PersistentVolumeClaim:
         """The claim `fsx` in one namespace. A volume binds to one claim, so each has its own."""
         name = f"{self.prefix}.{owner}"
-        opts = pulumi.ResourceOptions.merge(
-            opts, pulumi.ResourceOptions(delete_before_replace=True)
-        )
+        in_cluster = f"fsx.{name}{self.suffix}"
         # Lustre ignores this figure, and a bound claim could not follow the file system's growth.
         nominal = {"storage": "1200Gi"}
         volume = v1.PersistentVolume(
             name,
-            metadata={"name": f"fsx.{name}"},
+            metadata={"name": in_cluster},
             spec={
                 "capacity": nominal,
                 "access_modes": ["ReadWriteMany"],
@@ -69,11 +73,12 @@ class Mount:
             spec={
                 "access_modes": ["ReadWriteMany"],
                 "storage_class_name": "",
-                # A bound volume cannot be deleted. This has the engine replace the claim with it.
-                "volume_name": volume.id.apply(lambda _: f"fsx.{name}"),
+                "volume_name": in_cluster,
                 "resources": {"requests": nominal},
             },
-            opts=opts,
+            opts=opts.merge(
+                pulumi.ResourceOptions(depends_on=[volume], delete_before_replace=True)
+            ),
         )
 
 

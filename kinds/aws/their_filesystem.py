@@ -79,6 +79,12 @@ def state_problems(
     The engine deletes a file system of the stack's own, whatever else names it.
     """
     for name, spec in clusters.items():
+        if spec.filesystem and _keeps_other_volumes(name, spec, sites[name], state or ()):
+            yield Problem(
+                (name, "filesystem"),
+                "This needs new volumes and claims, and `retain` keeps the old ones. Apply "
+                "`retain: false` first, in an `up` of its own.",
+            )
         if not (id_ := spec.their_filesystem):
             continue
         if state is None and _made_for(sites[name].filesystem):
@@ -92,12 +98,6 @@ def state_problems(
                 owner = clusters.get(name_of(one.urn))
                 if not one.retained or (owner and owner.new_filesystem):
                     yield Problem((name, *PATH), _held(id_, name_of(one.urn), name))
-        if any(_keeps_another(one, name, id_) for one in state or ()):
-            yield Problem(
-                (name, *PATH),
-                "Another file system needs new volumes and claims, and `retain` keeps the old "
-                "ones. Apply `retain: false` first, in an `up` of its own.",
-            )
 
 
 def _held(id_: str, owner: str, name: str) -> str:
@@ -109,10 +109,24 @@ def _held(id_: str, owner: str, name: str) -> str:
     )
 
 
-def _keeps_another(one: Resource, name: str, id_: str) -> bool:
-    ours = one.type == _VOLUME and name_of(one.parent) == name
-    mounted = at(one.inputs, "spec.csi.volumeHandle") if ours and one.retained else None
-    return isinstance(mounted, str) and is_known(id_) and mounted != id_
+def volume_suffix(name: str, id_: str, found: Json | None) -> str:
+    """What ends the names of a cluster's volumes for this file system.
+
+    Kubernetes neither edits nor deletes a bound volume. Under a new name the engine makes the
+    new volume, replaces the claim, and only then deletes the old volume. One that was made for
+    this cluster keeps the names that its volumes had.
+    """
+    return "" if _made_for(found) == name else f".{id_}"
+
+
+def _keeps_other_volumes(
+    name: str, spec: AwsClusterSpec, site: AwsSite, state: Sequence[Resource]
+) -> bool:
+    id_ = spec.their_filesystem
+    suffix = volume_suffix(name, id_, site.filesystem) if id_ else ""
+    kept = (r for r in state if r.type == _VOLUME and r.retained and name_of(r.parent) == name)
+    wanted = ((at(r.inputs, "metadata.name"), f"fsx.{name_of(r.urn)}{suffix}") for r in kept)
+    return is_known(suffix) and any(has not in (None, needs) for has, needs in wanted)
 
 
 def _made_for(found: Json | None) -> str | None:

@@ -94,8 +94,7 @@ def test_each_kind_mounts_it_and_makes_none(build, warnings, kind):
         assert csi["volumeHandle"] == made["FileSystemId"]
         assert csi["volumeAttributes"] == {"dnsname": dns, "mountname": mount}
         claim = built.named("PersistentVolumeClaim", "f-c.default")
-        assert claim.inputs["spec"]["volumeName"] == "fsx.f-c.default"
-        assert claim.request.propertyDependencies["spec"].urns
+        assert claim.inputs["spec"]["volumeName"] == f"fsx.f-c.default.{made['FileSystemId']}"
 
 
 def test_what_cannot_be_mounted_is_refused(build):
@@ -163,3 +162,10 @@ def test_one_with_our_tags_needs_a_state_that_does_not_delete_it(build, monkeypa
     for state in ([], [record | {"retainOnDelete": True}]):
         monkeypatch.setattr(process, "resources", lambda _, state=state: state)
         build(cluster(made))
+
+
+def test_one_that_was_made_for_the_cluster_keeps_the_names_of_its_volumes(build, monkeypatch):
+    monkeypatch.setattr(process, "resources", lambda _: [])
+    made = file_system("sg-12345678", Tags=[{"Key": CLUSTER_TAG, "Value": "f-c"}])
+    volume = build(cluster(made, "eks")).named("PersistentVolume", "f-c.default")
+    assert volume.inputs["metadata"]["name"] == "fsx.f-c.default"
