@@ -54,7 +54,6 @@ def import_cluster(
     }
     fleet = {
         "name": left.fleet if left else key_for(name, limit=39 - len(_KEY)),
-        "guard": adopt or None,
         # The APIs are on already, so the first `up` need not ask for that either.
         "gcp": {"project": cluster.project, "zone": home, "enable_apis": False},
         "clusters": {key: keys},

@@ -94,13 +94,14 @@ def _built_in(name: str) -> Json:
 
 def as_recorded(inputs: Json) -> Live:
     """A node pool's hardware, purchase and zones, as the provider last recorded them."""
-    config = dict(inputs.get("nodeConfig") or {})
+    config = {key: value for key, value in (inputs.get("nodeConfig") or {}).items() if value}
     config["gpuDirectConfig"] = {"gpuDirectStrategy": config.get("gpudirectStrategy")}
     config["accelerators"] = [
         card | {"acceleratorType": card.get("type"), "acceleratorCount": card.get("count", 0)}
         for card in items_at(config, "guestAccelerators")
     ]
-    pool = inputs | {"config": config, "locations": inputs.get("nodeLocations")}
+    pool = {key: value for key, value in inputs.items() if value}
+    pool |= {"config": config, "locations": inputs.get("nodeLocations")}
     return Live(UNREAD, described=pool)
 
 

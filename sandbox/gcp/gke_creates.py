@@ -61,7 +61,7 @@ def node_pool(cloud: FakeCloud, cluster: str, body: Json) -> str:
     state = {key: given.get(key) for key in ("name", "version")}
     state["nodeLocations"] = given.get("locations")
     usual = objects.pool_from(cloud, ProviderSide(given["name"], path, state, {}))
-    pool = usual | {
+    pool: Json = usual | {
         MADE_AS: f"{parent['name']}/{given['name']}",
         "management": {"autoRepair": True, "autoUpgrade": True},
         "maxPodsConstraint": {"maxPodsPerNode": "110"},

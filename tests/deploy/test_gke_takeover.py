@@ -58,7 +58,7 @@ def test_an_adopted_pool_is_renamed_protected_handed_back_and_adopted_again(rehe
     lab.up()
     lab.pools["gpus"] = lab.pools.pop("l4") | {"renamed_from": "l4"}
     lab.up()
-    lab.cli("destroy", "--yes", status=3)
+    assert "is protected" in lab.cli("destroy", "--yes", status=None).stderr
     lab.pools["gpus"]["nodes"] = 1
     assert "protect" in lab.up("--allow-loss", "main/gpus", status=None).stderr
     for adopt in (False, True, False):
@@ -94,6 +94,11 @@ def test_without_adopt_a_pool_keeps_its_nodes_until_other_machines_replace_them(
     assert (config["machineType"], config["gvnic"]) == ("g2-standard-16", {"enabled": True})
     assert config["serviceAccount"].startswith("lab-main-")
     assert lab.live()["default-pool"]["config"]["diskSizeGb"] == 150
+
+    lab.up("--replace", "main/lab-np", "--allow-loss", "main/lab-np")
+    lab.up()
+    lab.settled()
+    assert lab.live()["lab-np-0"]["config"] == now["lab-np-0"]["config"]
 
 
 @SLOW

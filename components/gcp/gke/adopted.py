@@ -59,6 +59,7 @@ def arguments(
     # `location`. The path tells what a killed create made.
     parent = how.path.partition("/nodePools/")[0] if how.is_new else cluster
     inputs |= {"name": name, "project": project, "location": location, "cluster": parent}
+    inputs["nodeConfig"] = {key: value for key, value in config.items() if value is not None}
     given = {} if how.treatment is Treatment.IMPORT else spec.overrides
     paths = [
         *(key for key in fields_of("NodePoolArgs") if key not in _NEVER_IGNORED.split()),

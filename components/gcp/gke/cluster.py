@@ -52,6 +52,7 @@ class GkeCluster(Cluster):
     cluster: container.Cluster
     node_pools: dict[str, NodePools]
     queues: TeamQueues
+    kubeconfig: pulumi.Output[str]
     kubernetes: pulumi_kubernetes.Provider
     """For your own Kubernetes resources."""
     storage: Storage | None = None
