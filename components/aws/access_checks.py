@@ -9,9 +9,10 @@ from accelfleet.components.cluster import warn
 from accelfleet.config.aws.kubernetes import KubernetesClusterSpec
 from accelfleet.config.aws.settings import AwsSettings
 from accelfleet.config.base import Problem
-from accelfleet.config.data import KeyPath
+from accelfleet.config.data import KeyPath, at
 from accelfleet.config.pending import is_known
 from accelfleet.config.teams import Sharing
+from accelfleet.dynamic_providers import ownership, process
 from accelfleet.kinds.aws.account_facts import AwsSite
 from accelfleet.kinds.aws.holdings import CLUSTER_TAG
 
@@ -28,8 +29,22 @@ def access_problems(
             "cannot send. Put the role and its `external_id` in a profile, and give the provider "
             "that profile.",
         )
-    for path, role in _roles(spec, sharing):
-        if theirs and is_known([theirs, role]) and _is_anothers(access, theirs, role, name):
+    roles = list(_roles(spec, sharing))
+    if theirs and at(site.plane, "accessConfig.authenticationMode") in (None, "CONFIG_MAP"):
+        if roles or spec.kind != "eks" or any(place.built for place in site.pools.values()):
+            yield Problem(
+                ("kubernetes", "existing"),
+                f"{theirs} takes no access entries. Run `aws eks update-cluster-config --name "
+                f"{theirs} --access-config authenticationMode=API_AND_CONFIG_MAP`.",
+            )
+        return
+    taken_over = any(place.foreign for place in site.pools.values())
+    for path, role in roles:
+        if (
+            theirs
+            and is_known([theirs, role])
+            and _is_anothers(access, theirs, role, name, taken_over)
+        ):
             cause = f"{role} already has an access entry in {theirs}"
         elif not (theirs or site.version or read_only()) and _is_caller(role, site.caller):
             cause = f"You are signed in as {role}, which gets an access entry with the cluster"
@@ -55,7 +70,8 @@ def _is_caller(role: str, caller: str) -> bool:
     return f":{account}:assumed-role/{name}/" in caller
 
 
-def _is_anothers(access: AwsAccess, plane: str, role: str, owner: str) -> bool:
+def _is_anothers(access: AwsAccess, plane: str, role: str, owner: str, taken_over: bool) -> bool:
+    """On a cluster that is `taken_over`, an entry with our tag may be a lost stack's."""
     try:
         found = access.call("eks", "DescribeAccessEntry", clusterName=plane, principalArn=role)
     except Missing:
@@ -63,4 +79,7 @@ def _is_anothers(access: AwsAccess, plane: str, role: str, owner: str) -> bool:
     except CloudError as error:
         warn(f"Could not read the access entries of {plane}, so they are not checked: {error}")
         return False
-    return bool(found["accessEntry"].get("tags", {}).get(CLUSTER_TAG) != owner)
+    if found["accessEntry"].get("tags", {}).get(CLUSTER_TAG) != owner:
+        return True
+    records = process.resources(ownership.this_stack()) if taken_over else None
+    return records is not None and f"{plane}:{role}" not in {one.get("id") for one in records}

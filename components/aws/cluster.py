@@ -97,6 +97,7 @@ class AwsCluster(Cluster, Generic[S]):
             subnets={zone: subnet["SubnetId"] for zone, subnet in self.site.subnets.items()},
             vpc_id=self.site.vpc,
             own_group=self.OWN_SECURITY_GROUP,
+            in_use=self._builds or bool(spec.new_filesystem),
             access=access_of(aws),
             tags=self.tags,
             opts=self._child(),
@@ -119,6 +120,11 @@ class AwsCluster(Cluster, Generic[S]):
             self._mount = self.filesystem.mount
         self._build()
         self.register_outputs({})
+
+    @property
+    def _builds(self) -> bool:
+        """Whether any nodes are to be of accelfleet's making. HyperPod's always are."""
+        return self.spec.kind != "eks" or any(place.built for place in self.site.pools.values())
 
     def _check(self) -> None:
         """Refuse what only the live cluster can rule out, before anything is registered."""
@@ -181,7 +187,7 @@ class KubernetesCluster(AwsCluster[K]):
         kueue = bool(self.sharing.teams or self.sharing.priorities)
         return self.spec.system_problems(kueue=kueue, more_daemons=more_daemons)
 
-    def _control_plane(self) -> None:
+    def _control_plane(self, *, pod_identity: bool = True, upsert: bool | None = None) -> None:
         self.control_plane = ControlPlane(
             self.prefix,
             self.spec.kubernetes,
@@ -193,6 +199,8 @@ class KubernetesCluster(AwsCluster[K]):
             existing=self.site.control_plane,
             their_addons=self.site.their_addons,
             moves=self.site.addon_moves,
+            pod_identity=pod_identity,
+            upsert=upsert,
             protect=self.spec.protect,
             tags=self.tags,
             opts=self._child(),

@@ -52,6 +52,8 @@ class ControlPlane(pulumi.ComponentResource):
     `cloud_name` is a new cluster's name in EKS. Default: `name`.
     `running` is the version that it has now, which it keeps unless `spec` states one.
     `moves` brings the add-ons that are not pinned along with an upgrade.
+    Without `pod_identity`, that add-on's agent, which runs on every node, is not installed.
+    With `upsert`, Kubernetes objects that a lost stack left are taken back.
     """
 
     @composable
@@ -68,6 +70,8 @@ class ControlPlane(pulumi.ComponentResource):
         existing: Json | None = None,
         their_addons: Collection[str] = (),
         moves: AddonMoves | None = None,
+        pod_identity: bool = True,
+        upsert: bool | None = None,
         protect: bool = False,
         tags: Mapping[str, str] | None = None,
         opts: pulumi.ResourceOptions | None = None,
@@ -81,6 +85,7 @@ class ControlPlane(pulumi.ComponentResource):
         # The user's cluster keeps whatever runs its network and DNS, add-on or not.
         core = ("vpc-cni", "kube-proxy", "coredns") if existing else ()
         self._theirs = {*their_addons, *core}
+        agents = ["eks-pod-identity-agent"] if pod_identity or not existing else []
         self.cluster = None if existing else self._cluster(cloud_name or name, network, protect)
         if self.cluster:
             made = self.cluster.eks_cluster
@@ -116,11 +121,12 @@ class ControlPlane(pulumi.ComponentResource):
             kubeconfig=self.kubeconfig,
             # Without it, another profile or role would replace everything in the cluster.
             cluster_identifier=self.endpoint,
+            upsert_existing_objects=upsert,
             opts=pulumi.ResourceOptions(parent=self),
         )
         self.addons = {
             addon: self.install(addon, opts=pulumi.ResourceOptions(parent=self))
-            for addon in ("vpc-cni", "kube-proxy", "eks-pod-identity-agent")
+            for addon in ("vpc-cni", "kube-proxy", *agents)
         }
         self._grant_access(sharing or Sharing())
         self.register_outputs({})

@@ -19,6 +19,7 @@ class Network(pulumi.ComponentResource):
     VPC, and only the security group is made. Without `own_group`, `spec.security_groups` take its
     place. Depend on the whole component, so that its routes come before your nodes and outlive
     them. With `access`, a new VPC is cleared of what GuardDuty and the nodes leave before it goes.
+    A network that nothing of ours is placed in is not `in_use`, and gets no security group.
     """
 
     @composable
@@ -32,6 +33,7 @@ class Network(pulumi.ComponentResource):
         subnets: Mapping[str, pulumi.Input[str]] | None = None,
         vpc_id: pulumi.Input[str] | None = None,
         own_group: bool = True,
+        in_use: bool = True,
         access: AwsAccess | None = None,
         tags: Mapping[str, str] | None = None,
         opts: pulumi.ResourceOptions | None = None,
@@ -51,7 +53,7 @@ class Network(pulumi.ComponentResource):
             self.subnet_ids.update({zone: (subnets or {})[zone] for zone in zones})
         self.security_group_ids: list[pulumi.Input[str]] = list(spec.security_groups)
         """For the nodes. The first is also the file system's."""
-        if own_group := spec.enabled and (own_group or not spec.security_groups):
+        if own_group := in_use and spec.enabled and (own_group or not spec.security_groups):
             self.security_group = self._security_group()
             self.security_group_ids.insert(0, self.security_group.id)
         if self.vpc and access:

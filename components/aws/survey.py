@@ -17,6 +17,8 @@ from accelfleet.kinds.aws import their_filesystem
 from accelfleet.kinds.aws.account_facts import AwsSite
 from accelfleet.kinds.aws.placement import locate
 from accelfleet.kinds.aws.preflight import findings
+from accelfleet.kinds.eks.holdings import ADDON, GROUP
+from accelfleet.kinds.holding import Resource
 from accelfleet.kinds.preflight import Leaving
 from accelfleet.plan.steps import resources_of
 
@@ -53,7 +55,10 @@ def _in_region(
     try:
         account = Expected(aws, types)
         clusters = {name: account.widened(spec) for name, spec in clusters.items()}
-        sites = {name: locate(name, spec, account) for name, spec in clusters.items()}
+        state = (
+            _groups_and_addons() if any(one.kind == "eks" for one in clusters.values()) else None
+        )
+        sites = {name: locate(name, spec, account, state) for name, spec in clusters.items()}
         found = _of_filesystems(clusters, sites, account)
         found += findings(clusters, sites, account, leaving)
     except Problems as unfit:
@@ -66,6 +71,18 @@ def _in_region(
     for warning in sorted(account.warnings):
         warn(warning)
     return sites, found
+
+
+def _groups_and_addons() -> list[Resource] | None:
+    """Those of the stack's state, with any add-on that a killed run was making."""
+    if (state := process.state(ownership.this_stack())) is None:
+        return None
+    pending = (one["resource"] for one in state.get("pending_operations") or [])
+    records = [
+        *(one for one in state.get("resources") or [] if one["type"] in (GROUP.token, ADDON.token)),
+        *(one for one in pending if one["type"] == ADDON.token),
+    ]
+    return resources_of(without_secrets(records))
 
 
 def _of_filesystems(

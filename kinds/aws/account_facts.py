@@ -8,7 +8,9 @@ from accelfleet.catalog.ec2 import Ec2Type
 from accelfleet.clouds.reservation import Reservation
 from accelfleet.config.data import Json
 from accelfleet.kinds.eks.addons import AddonMoves
+from accelfleet.kinds.eks.takeover import Foreign
 from accelfleet.kinds.live import Live
+from accelfleet.kinds.takeover import Treatment
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -22,6 +24,8 @@ class Footprint:
     subnets: Collection[str] = ()
     """Those in which something of the stack's runs that cannot move."""
     exists: bool = False
+    foreign: Mapping[str, Foreign] = field(default_factory=dict)
+    """The pools that other tools made, by their keys."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,8 +38,19 @@ class Placement:
     replaces: bool = False
     """Whether a pool of this name runs on other hardware, terms or zones, and so holds nothing."""
     reservation: Reservation | None = None
+    foreign: Foreign | None = None
+    """If another tool made the pool, or the file says so."""
     now: datetime = field(default_factory=lambda: datetime.now(UTC))
     """When the account was read, so that a deployment has one view of the reservation."""
+
+    @property
+    def treatment(self) -> Treatment:
+        return self.foreign.treatment if self.foreign else Treatment.BUILD
+
+    @property
+    def built(self) -> bool:
+        """Whether the pool is to be one of accelfleet's own making."""
+        return self.treatment is Treatment.BUILD
 
     @property
     def waiting(self) -> bool:
@@ -80,4 +95,4 @@ class AwsSite:
     addon_moves: AddonMoves | None = None
     """None until the control plane's version is known."""
     their_addons: frozenset[str] = frozenset()
-    """Those of them that accelfleet did not install."""
+    """Those of them that this stack did not install."""

@@ -21,15 +21,22 @@ from accelfleet.kinds.aws.holdings import CLUSTER_TAG
 from accelfleet.kinds.aws.zones import UsableZones, usable_zones
 from accelfleet.kinds.eks import preflight as eks
 from accelfleet.kinds.eks.addons import AddonMoves, moves
+from accelfleet.kinds.holding import Resource
 from accelfleet.kinds.hyperpod import live as hyperpod_live
 from accelfleet.kinds.hyperpod import preflight as hyperpod
+from accelfleet.kinds.takeover import Treatment
 
 if TYPE_CHECKING:
     from accelfleet.clouds.aws.account import Account
 
 
-def locate(name: str, spec: AwsClusterSpec, account: Account) -> AwsSite:
-    """Look a cluster up, and place its pools. Raises Problems if the spec cannot go there."""
+def locate(
+    name: str, spec: AwsClusterSpec, account: Account, state: Sequence[Resource] | None = None
+) -> AwsSite:
+    """Look a cluster up, and place its pools. Raises Problems if the spec cannot go there.
+
+    `state` has the stack's node groups and add-ons, or is None if it cannot be read.
+    """
     usable = usable_zones(spec, account)
     existing = spec.kubernetes.existing if isinstance(spec, KubernetesClusterSpec) else None
     theirs = eks.their_plane(existing, account) if existing else None
@@ -42,7 +49,9 @@ def locate(name: str, spec: AwsClusterSpec, account: Account) -> AwsSite:
     ours = eks.our_plane(name, spec, account)
     cluster: Json | None = None
     marks: Mapping[str, str] = {}
-    runs = eks.footprint(name, spec, account) if isinstance(spec, EksSpec) else Footprint()
+    runs = eks.footprint(name, spec, account, state) if isinstance(spec, EksSpec) else Footprint()
+    refused = (p.under("pools", key) for key, one in runs.foreign.items() for p in one.problems)
+    _require_none(name, refused)
     if isinstance(spec, HyperPodClusterSpec):
         cluster, marks = hyperpod.cluster_of(name, spec, account)
         runs = hyperpod.footprint(name, spec, cluster, marks, account) if cluster else runs
@@ -60,7 +69,7 @@ def locate(name: str, spec: AwsClusterSpec, account: Account) -> AwsSite:
     home = _home(spec, account, usable, {one["AvailabilityZoneId"] for one in data})
     plane = theirs or ours
     addons = eks.addons_of(plane, account)
-    own = {key: one for key, one in addons.items() if one.get("tags", {}).get(CLUSTER_TAG) == name}
+    own = eks.own_addons(name, addons, state if theirs and runs.foreign else None)
     storage = spec.filesystem and spec.filesystem.zone
     near_home = usable.zones[0] if is_local_zone(home) else home
 
@@ -69,11 +78,20 @@ def locate(name: str, spec: AwsClusterSpec, account: Account) -> AwsSite:
             account.machines.get(pool.instance_type) or pool.hardware,
             runs.pools.get(key),
         )
+        foreign, reservation = runs.foreign.get(key), pool.capacity.reserved
+        if foreign and foreign.treatment is not Treatment.BUILD:
+            drawn_on = account.reservation(reservation) if reservation and held else None
+            return Placement(
+                machine=machine,
+                zones=foreign.zones,
+                held=held,
+                reservation=drawn_on,
+                foreign=foreign,
+            )
         present = {
             used[s]["AvailabilityZoneId"] for s in (held.subnets if held else ()) if s in used
         }
         chosen = _zones_of(pool, machine, account, usable.zones, home, present)
-        reservation = pool.capacity.reserved
         if beside := _subnet_zone(pool, usable):
             chosen = [beside]
         elif bought := usable.reserved.get(key):
@@ -91,6 +109,7 @@ def locate(name: str, spec: AwsClusterSpec, account: Account) -> AwsSite:
             held=held if stays else None,
             replaces=key in runs.taken and not stays,
             reservation=account.reservation(reservation) if reservation else None,
+            foreign=foreign,
         )
 
     return AwsSite(

@@ -51,17 +51,19 @@ def findings(
     every: list[Demand] = []
     for name, spec in clusters.items():
         site = sites[name]
-        demands = {key: _demand(name, key, spec, site, account.region) for key in spec.all_pools}
+        held = [key for key, place in site.pools.items() if place.built or place.held]
+        demands = {key: _demand(name, key, spec, site, account.region) for key in held}
         every += demands.values()
         if isinstance(spec, HyperPodClusterSpec):
             yield from hyperpod.findings(name, spec, site, account)
         if isinstance(spec, KubernetesClusterSpec):
             yield from versions.findings(name, spec, site, account)
         if isinstance(spec, EksSpec):
+            yield from eks.misdescribed(name, spec, site)
             yield from eks.blind_agent(name, spec, site)
         yield from _addresses(name, spec, site, demands)
-        for key, pool in spec.all_pools.items():
-            yield from _on_sale(demands[key], pool, site.pools[key], account)
+        for key, demand in demands.items():
+            yield from _on_sale(demand, spec.all_pools[key], site.pools[key], account)
 
     def given_up() -> Iterator[tuple[str, Draw]]:
         pools = (one for one in leaving() if one.sort in _DRAWS)
@@ -117,6 +119,8 @@ def _addresses(
     name: str, spec: AwsClusterSpec, site: AwsSite, demands: Mapping[str, Demand]
 ) -> Iterator[Finding]:
     """Check each subnet's size, and not its free addresses, which the stack's own nodes lower."""
+    # An adopted pool stays in subnets of its own.
+    demands = {key: demand for key, demand in demands.items() if site.pools[key].built}
     for zone in site.zones:
         here = {key: demand for key, demand in demands.items() if zone in demand.zones}
         # A pool spreads over its zones. The odd nodes of many pools do not all land in one, so

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
@@ -15,6 +15,7 @@ from accelfleet.catalog.machine import HardwareError
 from accelfleet.catalog.nodes import DEVICES
 from accelfleet.clouds.quota import Quota
 from accelfleet.clouds.reservation import Condition
+from accelfleet.clouds.threads import side_by_side
 from accelfleet.config.aws.cluster import AwsClusterSpec
 from accelfleet.config.aws.kubernetes import KubernetesClusterSpec
 from accelfleet.config.base import Finding, Problem
@@ -25,11 +26,12 @@ from accelfleet.config.pending import is_known
 from accelfleet.kinds.aws import demands
 from accelfleet.kinds.aws.account_facts import AwsSite, Footprint, Placement
 from accelfleet.kinds.aws.holdings import CLUSTER_TAG
-from accelfleet.kinds.eks import live
+from accelfleet.kinds.eks import live, takeover
 from accelfleet.kinds.eks.adopted import MACHINE_TAG, RESERVATION_TAG
 from accelfleet.kinds.eks.holdings import ADDON, CLUSTER, GROUP
-from accelfleet.kinds.holding import Holding, Sort
+from accelfleet.kinds.holding import Holding, Resource, Sort
 from accelfleet.kinds.preflight import Demand, Draw
+from accelfleet.kinds.takeover import Tenure, Treatment, findings
 
 if TYPE_CHECKING:
     from accelfleet.clouds.aws.account import Account
@@ -69,12 +71,29 @@ def _plane(name: str, account: Account) -> Json | None:
 
 def _parts(sort: Sort, plane: str, account: Account) -> dict[str, Json]:
     places = live.parts_of(account.clouds, sort, account.place(plane)) if is_known(plane) else {}
-    found = {name: live.describe(account.clouds, sort, place) for name, place in places.items()}
+    found = side_by_side(lambda name: live.describe(account.clouds, sort, places[name]), places)
     return {name: one for name, one in found.items() if one}
 
 
 def addons_of(plane: Json | None, account: Account) -> dict[str, Json]:
     return _parts(ADDON, plane["name"], account) if plane and is_known(plane) else {}
+
+
+def own_addons(
+    name: str, addons: Mapping[str, Json], state: Sequence[Resource] | None
+) -> dict[str, Json]:
+    """Those with the cluster's tag. With a `state`, less those that a lost stack left."""
+    held = {
+        (one.inputs.get("clusterName"), one.inputs.get("addonName"))
+        for one in state or ()
+        if one.type == ADDON.token
+    }
+    return {
+        key: one
+        for key, one in addons.items()
+        if one.get("tags", {}).get(CLUSTER_TAG) == name
+        and (state is None or (one["clusterName"], key) in held)
+    }
 
 
 def plane_problems(
@@ -87,17 +106,11 @@ def plane_problems(
         return
     if not account.subnets(plane["resourcesVpcConfig"]["subnetIds"], vpc):
         yield Problem(path, f"{name} is not in {vpc}. List subnets of its VPC in `network`.")
-    if at(plane, "accessConfig.authenticationMode") in (None, "CONFIG_MAP"):
-        yield Problem(
-            path,
-            f"{name} takes no access entries. Run `aws eks update-cluster-config --name {name} "
-            "--access-config authenticationMode=API_AND_CONFIG_MAP`.",
-        )
 
 
 def blind_agent(name: str, spec: EksSpec, site: AwsSite) -> Iterator[Finding]:
     """Warn if the user's own monitoring agent cannot run its GPU reader on our tainted nodes."""
-    devices = (site.pools[key].machine.accelerator for key in spec.pools)
+    devices = (site.pools[key].machine.accelerator for key in spec.pools if site.pools[key].built)
     if _AGENT not in site.their_addons or not any(one and one.type == "gpu" for one in devices):
         return
     values = yaml.safe_load(site.addons[_AGENT].get("configurationValues") or "{}")
@@ -113,24 +126,42 @@ def blind_agent(name: str, spec: EksSpec, site: AwsSite) -> Iterator[Finding]:
         yield Finding(Problem((name, "kubernetes", "existing"), message), blocks=False)
 
 
-def footprint(name: str, spec: EksSpec, account: Account) -> Footprint:
+def misdescribed(name: str, spec: EksSpec, site: AwsSite) -> Iterator[Finding]:
+    """Where the file no longer describes the pools that other tools own."""
+    for key, pool in spec.pools.items():
+        if foreign := site.pools[key].foreign:
+            for one in findings(pool, foreign.seen):
+                yield Finding(one.problem.under(name, "pools", key), one.blocks)
+
+
+def footprint(
+    name: str, spec: EksSpec, account: Account, state: Sequence[Resource] | None
+) -> Footprint:
     """The cluster's node groups. One that this deployment replaces holds nothing."""
     groups, scalers = _parts(GROUP, spec.plane_name(name), account), []
     with account.if_allowed("the Auto Scaling groups' sizes"):
         scalers = live.scaling_groups(account.clouds, {}, *groups.values())
     scaled = {one["AutoScalingGroupName"] for one in scalers}
     named = {key: groups.get(pool.group_name(name, key)) for key, pool in spec.all_pools.items()}
+    foreign = takeover.sight(name, spec, groups, account, state)
+
+    def stays(key: str, group: Json) -> bool:
+        if (found := foreign.get(key)) and found.seen.tenure is not Tenure.MADE:
+            return found.treatment in (Treatment.IMPORT, Treatment.KEEP)
+        return not GROUP.is_replaced_by(_differing(group, spec.all_pools[key]))
+
     return Footprint(
         pools={
             key: live.as_live(
                 group, scalers if scaled.intersection(live.scaled_by(group)) else None
             )
             for key, group in named.items()
-            if group and not GROUP.is_replaced_by(_differing(group, spec.all_pools[key]))
+            if group and stays(key, group)
         },
         taken=[key for key, group in named.items() if group],
         subnets={subnet for group in groups.values() for subnet in group.get("subnets", [])},
         exists=bool(groups),
+        foreign=foreign,
     )
 
 
@@ -159,7 +190,8 @@ def demand(path: KeyPath, pool: EksPoolSpec, place: Placement, region: str) -> D
     # A pool that names no placement group takes its reservation's.
     if named := at(given, "Placement.GroupName") or pool.placement_group:
         meets["placement"] = named
-    return replace(demands.of_pool(path, pool, place, draws), meets=meets)
+    # An adopted pool meets its reservation's terms through a template of its own.
+    return replace(demands.of_pool(path, pool, place, draws), meets=meets if place.built else {})
 
 
 def draws(pool: Holding) -> Iterator[Draw]:

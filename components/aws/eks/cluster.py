@@ -8,14 +8,16 @@ from pulumi_kubernetes.helm.v3 import Release
 from accelfleet.components.aws.cluster import KubernetesCluster
 from accelfleet.components.aws.control_plane import PodIdentity
 from accelfleet.components.aws.eks import charts, extras
-from accelfleet.components.aws.eks.node_group import NodeGroup, repairs
+from accelfleet.components.aws.eks.adopted_group import AdoptedGroup
+from accelfleet.components.aws.eks.node_group import NodeGroup, Pool, repairs
 from accelfleet.components.aws.iam import Role, autoscaler_statements, managed
-from accelfleet.components.kubernetes import TeamQueues, jobset
+from accelfleet.components.kubernetes import TeamQueues, jobset, survey
 from accelfleet.config.aws.kubernetes import Chart
 from accelfleet.config.base import Problem
 from accelfleet.config.data import Json
 from accelfleet.config.eks.cluster import ChartName, EksPoolSpec, EksSpec
 from accelfleet.config.outputs import ClusterOutputs
+from accelfleet.kinds.takeover import Treatment
 
 _NODE_POLICIES = (
     "AmazonEKSWorkerNodePolicy",
@@ -31,34 +33,25 @@ class EksCluster(KubernetesCluster[EksSpec]):
 
     def _build(self) -> None:
         name, spec = self.prefix, self.spec
-        self._control_plane()
+        served = self._served
+        identified = spec.install or spec.filesystem or self.sharing.identities("aws", self.pools)
+        self._control_plane(
+            pod_identity=bool(served or identified), upsert=survey.upserts(spec.kueue, spec.pools)
+        )
         plane = self.control_plane
-        role_arn, ground = self._node_role("ec2.amazonaws.com", managed(self.aws, *_NODE_POLICIES))
-        roles = {key: self._role_of(key, pool) for key, pool in spec.all_pools.items()}
-        self.node_groups = {
-            key: NodeGroup(
-                name,
-                pool,
-                pool=key,
-                place=self.site.pools[key],
-                control_plane=plane,
-                subnet_ids=[self.network.subnet_ids[zone] for zone in self.site.pools[key].zones],
-                role_arn=own.arn if (own := roles[key]) else pool.node_role or role_arn,
-                protect=spec.protect,
-                tags=self.tags,
-                opts=self._child(*ground, plane, *([own] if own else [])),
-            )
-            for key, pool in spec.all_pools.items()
-        }
+        self.node_groups = self._built_groups() | self._adopted_groups()
         # Controllers wait for this pool alone, so that a sold-out one holds nothing else back.
-        hosts = sorted(spec.hosts, key=lambda key: self.site.pools[key].waiting)
+        hosts = sorted(
+            filter(self.node_groups.__contains__, spec.hosts),
+            key=lambda key: self.site.pools[key].waiting,
+        )
         host = self.node_groups[hosts[0]].node_group if hosts else plane
         running = [host, *self._install_dns(host)]
         if self._monitored:
             agent = charts.monitoring_agent()
             plane.install("eks-node-monitoring-agent", configuration=agent, opts=self._child(host))
         self.charts: dict[str, Release] = {}
-        hardware = [(pool, self.site.pools[key].machine) for key, pool in spec.all_pools.items()]
+        hardware = [(pool, self.site.pools[key].machine) for key, pool in served.items()]
         # A plugin that pulls its image from another region works, and need not be restarted.
         working = ["image"] if self.aws.partition == "aws" else []
         for plugin, values in charts.device_plugins(hardware, self.aws.region).items():
@@ -68,13 +61,15 @@ class EksCluster(KubernetesCluster[EksSpec]):
         extra = self._install(running)
         # Kueue looks for JobSet when it starts.
         after, tolerations = self._child(*running), spec.tolerations
-        first = [jobset.release(name, self.pools, after, tolerations)] if spec.jobset else []
+        theirs, kubeconfig = spec.kubernetes.existing, plane.kubeconfig
+        installs = spec.jobset and not (theirs and jobset.is_there(name, kubeconfig))
+        first = [jobset.release(name, self.pools, after, tolerations)] if installs else []
         self.queues = TeamQueues(
             name,
             self.sharing,
             pools=self.pools,
             tolerations=tolerations,
-            kubeconfig=self.kubeconfig if spec.kubernetes.existing else None,
+            kubeconfig=kubeconfig if theirs else None,
             existing=spec.kueue == "existing",
             opts=self._child(*running, *first, *extra),
         )
@@ -102,6 +97,52 @@ class EksCluster(KubernetesCluster[EksSpec]):
                 priority_classes=self.queues.priority_classes,
             )
         )
+
+    @property
+    def _served(self) -> dict[str, EksPoolSpec]:
+        """The pools that get accelfleet's plugins and autoscaler. The others have their owner's."""
+        pools = self.spec.all_pools.items()
+        return {k: pool for k, pool in pools if self.site.pools[k].built or not pool.made_elsewhere}
+
+    def _built_groups(self) -> dict[str, Pool]:
+        self.role = None
+        if not self._builds:
+            return {}
+        spec, plane = self.spec, self.control_plane
+        role_arn, ground = self._node_role("ec2.amazonaws.com", managed(self.aws, *_NODE_POLICIES))
+        pools = {key: pool for key, pool in spec.all_pools.items() if self.site.pools[key].built}
+        roles = {key: self._role_of(key, pool) for key, pool in pools.items()}
+        return {
+            key: NodeGroup(
+                self.prefix,
+                pool,
+                pool=key,
+                place=self.site.pools[key],
+                control_plane=plane,
+                subnet_ids=[self.network.subnet_ids[zone] for zone in self.site.pools[key].zones],
+                role_arn=own.arn if (own := roles[key]) else pool.node_role or role_arn,
+                protect=spec.protect,
+                tags=self.tags,
+                opts=self._child(*ground, plane, *([own] if own else [])),
+            )
+            for key, pool in pools.items()
+        }
+
+    def _adopted_groups(self) -> dict[str, Pool]:
+        return {
+            key: AdoptedGroup(
+                self.prefix,
+                pool,
+                pool=key,
+                place=self.site.pools[key],
+                control_plane=self.control_plane,
+                protect=self.spec.protect,
+                tags=self.tags,
+                opts=self._child(self.control_plane),
+            )
+            for key, pool in self.spec.all_pools.items()
+            if self.site.pools[key].treatment not in (Treatment.BUILD, Treatment.OBSERVE)
+        }
 
     def _role_of(self, key: str, pool: EksPoolSpec) -> Role | None:
         """A role for this pool alone, if it has policies that the others do not."""
@@ -137,7 +178,7 @@ class EksCluster(KubernetesCluster[EksSpec]):
 
         Without the agent, repair sees only a node that stops answering, and no failed device.
         """
-        return any(repairs(pool, self.site.pools[key]) for key, pool in self.spec.all_pools.items())
+        return any(repairs(pool, self.site.pools[key]) for key, pool in self._served.items())
 
     def _system_problems(self, more_daemons: int = 0) -> Iterator[Problem]:
         return super()._system_problems(more_daemons + self._monitored)
@@ -159,13 +200,14 @@ class EksCluster(KubernetesCluster[EksSpec]):
             )
 
     def _autoscale(self, running: list[pulumi.Resource]) -> None:
-        if not self.spec.runs_autoscaler:
-            return
+        served = self._served
         groups = [
             (self.node_groups[key].autoscaling_group, pool.nodes)
             for key, pool in self.spec.pools.items()
-            if pool.nodes.autoscaled
+            if pool.nodes.autoscaled and key in served
         ]
+        if not (groups and self._changes("cluster-autoscaler").enabled):
+            return
         plane = self.control_plane
         identity = PodIdentity(
             namespace="kube-system",
