@@ -29,7 +29,7 @@ def add_to(fleet: Json, cluster: str, kubeconfig: Json, source: Source, adopt: b
             keys["jobset"] = True
         if found.has_kueue:
             keys["kueue"] = "existing"
-            if found.of("ClusterQueue") and (spec := _parsed(fleet)):
+            if spec := _parsed(fleet):
                 _add_teams(fleet, spec, cluster, found, source, adopt)
     except CloudError as error:
         source.note(
@@ -65,20 +65,20 @@ def _add_teams(
             f"with {owner} as `<fleet>-<cluster>`, and this one has {prefix}. Only under that name "
             "can it take them back."
         )
-    if not recovery.queues:
+    if not (recovery.queues or recovery.priorities):
         return
-    teams = some(map(name_of, recovery.queues))
+    teams = some(map(name_of, recovery.queues)) or f"the priorities {some(recovery.priorities)}"
     if not adopt:
-        source.note(f"This fleet had teams here: {teams}. To bring them back, import with --adopt.")
+        source.note(f"This fleet left queues here, for {teams}. To get them back, add --adopt.")
     elif faults := faults_of(fleet | (keys := recovery.keys(cluster))):
         where = ".".join(map(str, faults[0].path))
         source.note(
-            f"The teams ({teams}) stay as they are, since their queues make no valid fleet. "
+            f"The queues for {teams} stay as they are, since they make no valid fleet. "
             f"{where}: {faults[0].message} Write `teams` yourself, and `up` takes them back."
         )
     else:
         fleet.update(keys)
         source.note(
-            "The teams are read from their queues, which do not tell of "
+            "Any teams are read from their queues, which do not tell of "
             f"{_UNTOLD[spec.cloud_of(cluster)]}, or of quotas on other clusters. Add those."
         )

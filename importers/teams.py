@@ -18,6 +18,7 @@ class Recovery:
     ) -> None:
         self._found, self._prefix, self._pools, self._note = found, prefix, pools, note
         self.queues = self._own("ClusterQueue")
+        self.priorities = {name_of(o): o.get("value") for o in self._own("WorkloadPriorityClass")}
         self._flavors = {name_of(one): one for one in self._own("ResourceFlavor")}
 
     def _own(self, kind: str) -> list[Json]:
@@ -26,14 +27,13 @@ class Recovery:
 
     def keys(self, cluster: str) -> Json:
         """`priorities`, `teams` and `fit_nodes`, as a fleet file has them."""
-        priorities = {name_of(one): one.get("value") for one in self._own("WorkloadPriorityClass")}
         teams = {name_of(queue): self._team(queue) for queue in self.queues}
         fit_nodes = self._fit_nodes(teams)
         for team in teams.values():
             quota = {f"{cluster}/{pool}": slots for pool, slots in team.pop("quota").items()}
             # A team with no key at all would be dropped from the file as a blank.
             team |= {"quota": quota} if quota else {"weight": team.get("weight", 1)}
-        keys = {"priorities": priorities, "teams": teams, "fit_nodes": fit_nodes}
+        keys = {"priorities": self.priorities, "teams": teams, "fit_nodes": fit_nodes}
         return {key: value for key, value in keys.items() if value not in (None, {})}
 
     def _team(self, queue: Json) -> Json:

@@ -112,15 +112,17 @@ class Occupants:
         if not (self._queues and _is_pulumis(item)):
             return False
         name = name_of(item)
+        # A user's own Pulumi program could have made the like of a flavor or a priority.
+        unmarked = not all(map(marked_for, self._queues))
         match kind:
             case "ClusterQueue":
                 return item in self._queues
             case "Namespace":
                 return name == f"team-{labels_of(item).get(TEAM_LABEL)}"
             case "ResourceFlavor":
-                return name.partition(".")[0] == _pool_of(item)
+                return unmarked and name.partition(".")[0] == _pool_of(item)
             case "WorkloadPriorityClass":
-                return item.get("value") in range(101) and not item.get("description")
+                return unmarked and item.get("value") in range(101) and not item.get("description")
             case "AdmissionCheck" | "ProvisioningRequestConfig":
                 path = "spec.admissionChecksStrategy.admissionChecks"
                 return any(c.get("name") == name for q in self._queues for c in items_at(q, path))

@@ -13,7 +13,7 @@ from accelfleet.components.cluster import refusal, refuse, warn
 from accelfleet.components.kubernetes import neighbours
 from accelfleet.components.kubernetes.kueue import QueueSpecs
 from accelfleet.components.kubernetes.marks import Marks
-from accelfleet.components.kubernetes.their_settings import Settings, Verdict, verdicts
+from accelfleet.components.kubernetes.their_settings import Drawback, Settings, drawbacks
 from accelfleet.config.base import Problem
 from accelfleet.config.data import Json, at, without_secrets
 from accelfleet.config.file.errors import printable
@@ -61,22 +61,22 @@ def unreadable(prefix: str, error: CloudError, *, creates: bool) -> None:
     """Stop if something would be made in a cluster that cannot be checked, and otherwise warn."""
     if creates and not read_only():
         message = (
-            f"{prefix}: {error} What is in the cluster has to be checked before anything is made "
+            f"{error} What is in the cluster has to be checked before anything is made "
             "there. Deploy as one of its admins, from where its API can be reached."
         )
-        raise refusal([Problem((), printable(message))]) from None
+        raise refusal([Problem((prefix,), message)]) from None
     warn(printable(f"{prefix}: {error} So what is in the cluster was not checked."))
 
 
 def lost_sight(prefix: str, program: str) -> pulumi.RunError:
     message = (
-        f"{prefix}: Could not read the stack's state, to see whether it installed the cluster's "
+        f"Could not read the stack's state, to see whether it installed the cluster's "
         f"{program}. Check that `pulumi stack export` works."
     )
-    return refusal([Problem((), message)])
+    return refusal([Problem((prefix,), message)])
 
 
-class Survey:
+class TeamsSurvey:
     """One cluster's teams and priorities, under their first names, and what the stack holds."""
 
     def __init__(self, prefix: str, sharing: Sharing, pools: Pools, *, mounts: bool) -> None:
@@ -110,9 +110,9 @@ class Survey:
         if self._installed:
             message = (
                 "This stack installed the cluster's Kueue. `kueue: existing` would uninstall it, "
-                "and every queue would go with it. Remove that key."
+                "and every queue would go with it. Remove this key."
             )
-            self._refuse([message])
+            self._refuse([message], "kueue")
         live: dict[neighbours.Key, Json] = {}
         if (self._wanted or self._records is None) and (found := look_into(kubeconfig)):
             try:
@@ -130,7 +130,7 @@ class Survey:
             return {}
         self._refuse(neighbours.clashes(found, self._prefix, self._pools, self._new))
         if self._sharing.members(self._pools):
-            self._judge(list(self._verdicts(found)))
+            self._judge(list(self._drawbacks(found)))
         live = {key: item for key in self._new if (item := found.named(*key))}
         if live:
             warn(
@@ -140,7 +140,7 @@ class Survey:
             )
         return live
 
-    def _verdicts(self, found: Occupants) -> Iterator[Verdict]:
+    def _drawbacks(self, found: Occupants) -> Iterator[Drawback]:
         queues = QueueSpecs(self._sharing, self._pools)
         twice = neighbours.counted_twice(found, self._prefix, self._pools, queues.pools)
         yield from ((False, text) for text in twice)
@@ -151,7 +151,7 @@ class Survey:
         for team, one in self._sharing.team_outputs("kueue", self._pools).items():
             labels = at(found.named("Namespace", one.namespace), "metadata.labels") or {}
             namespaces[one.namespace] = labels | {TEAM_LABEL: team}
-        yield from verdicts(
+        yield from drawbacks(
             Settings.read(found.api, controller),
             self._sharing,
             queues,
@@ -160,15 +160,15 @@ class Survey:
             has_jobset=bool(found.controller("jobset")),
         )
 
-    def _judge(self, found: list[Verdict]) -> None:
+    def _judge(self, found: list[Drawback]) -> None:
         """Only a run that makes something is stopped, so the pools can always be managed."""
         stopping = [text for blocks, text in found if blocks and self._new]
         for text in (text for _, text in found if text not in stopping):
             warn(printable(f"{self._prefix}: {text}"))
-        self._refuse(stopping)
+        self._refuse(stopping, "kueue")
 
-    def _refuse(self, messages: Iterable[str]) -> None:
-        refuse([Problem((), printable(f"{self._prefix}: {text}")) for text in messages])
+    def _refuse(self, messages: Iterable[str], *keys: str) -> None:
+        refuse([Problem((self._prefix, *keys), text) for text in messages])
 
     def _runs_our_kueue(self, found: Occupants) -> bool:
         controller = found.controller("kueue")

@@ -14,7 +14,7 @@ from accelfleet.components.cluster import refuse
 from accelfleet.components.composing import composable
 from accelfleet.components.kubernetes import access, buckets, kueue
 from accelfleet.components.kubernetes.confinement import Confinement
-from accelfleet.components.kubernetes.survey import Survey
+from accelfleet.components.kubernetes.survey import TeamsSurvey
 from accelfleet.config.kueue import API_VERSION, TEAM_LABEL, TOPOLOGY
 from accelfleet.config.outputs import TeamOutputs
 from accelfleet.config.teams import Pools, Sharing
@@ -59,7 +59,7 @@ class TeamQueues(pulumi.ComponentResource):
         # Children do not inherit `depends_on`, and the chart needs a node to run on.
         self._after = pulumi.ResourceOptions(depends_on=opts.depends_on if opts else None)
         if kubeconfig is not None:
-            survey = Survey(name, sharing, pools, mounts=bucket is not None)
+            survey = TeamsSurvey(name, sharing, pools, mounts=bucket is not None)
             if existing:
                 marks = survey.for_their_kueue(kubeconfig)
                 opts = pulumi.ResourceOptions(transformations=[marks]).merge(opts)

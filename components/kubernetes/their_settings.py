@@ -24,7 +24,7 @@ _NEWEST = (0, 19)
 _SECONDS = {"h": 3600, "m": 60, "s": 1, "ms": 0.001}
 _PATIENT = 24 * 3600
 
-Verdict = tuple[bool, str]
+Drawback = tuple[bool, str]
 """Whether it keeps the teams' queues from working, and its cause and fix."""
 
 
@@ -111,7 +111,7 @@ def _configuration(
     raise CloudError(f"Could not find the settings of {own} in {api.name}, in any ConfigMap.")
 
 
-def verdicts(
+def drawbacks(
     settings: Settings,
     sharing: Sharing,
     queues: QueueSpecs,
@@ -119,7 +119,7 @@ def verdicts(
     prefix: str,
     *,
     has_jobset: bool,
-) -> Iterator[Verdict]:
+) -> Iterator[Drawback]:
     """What fails, or works worse than with our own Kueue.
 
     `namespaces` has the labels of each team's namespace, by its name.
@@ -138,7 +138,7 @@ def verdicts(
         yield False, text
 
 
-def _of_frameworks(settings: Settings, queues: QueueSpecs, has_jobset: bool) -> Iterator[Verdict]:
+def _of_frameworks(settings: Settings, queues: QueueSpecs, has_jobset: bool) -> Iterator[Drawback]:
     enabled = set(at(settings.config, "integrations.frameworks") or ["batch/job"])
     sliced = any(hosts_per_slice(pool) > 1 for pool in queues.pools.values())
     lacking = [("batch/job", "Jobs", True)]
@@ -155,7 +155,9 @@ def _of_frameworks(settings: Settings, queues: QueueSpecs, has_jobset: bool) -> 
             yield blocks, text
 
 
-def _of_scope(settings: Settings, namespaces: Mapping[str, Json], prefix: str) -> Iterator[Verdict]:
+def _of_scope(
+    settings: Settings, namespaces: Mapping[str, Json], prefix: str
+) -> Iterator[Drawback]:
     selector = settings.config.get("managedJobsNamespaceSelector") or {}
     missed = [
         name
@@ -182,7 +184,7 @@ def _selects(selector: Json, labels: Mapping[str, Any]) -> bool:
     return exact and all(map(holds, items_at(selector, "matchExpressions")))
 
 
-def _of_gates(settings: Settings, sharing: Sharing, queues: QueueSpecs) -> Iterator[Verdict]:
+def _of_gates(settings: Settings, sharing: Sharing, queues: QueueSpecs) -> Iterator[Drawback]:
     """Each of these is on by default in every release that serves our API version."""
     keepers = [name for name, team in sharing.teams.items() if not team.lend]
     effects = {
@@ -198,10 +200,12 @@ def _of_gates(settings: Settings, sharing: Sharing, queues: QueueSpecs) -> Itera
             yield blocks, f"This Kueue has the feature gate {gate} off, so {effect}. Turn it on."
 
 
-def _of_resources(settings: Settings, queues: QueueSpecs) -> Iterator[Verdict]:
+def _of_resources(settings: Settings, queues: QueueSpecs) -> Iterator[Drawback]:
     config, covered = settings.config, set(queues.covered)
     excluded = tuple(at(config, "resources.excludeResourcePrefixes") or ())
-    changes = [t for t in items_at(config, "resources.transformations") if t["input"] in covered]
+    changes = [
+        t for t in items_at(config, "resources.transformations") if t.get("input") in covered
+    ]
     unmetered = {one for one in covered if one.startswith(excluded)}
     unmetered |= {one["input"] for one in changes if one.get("strategy") == "Replace"}
     if unmetered:
@@ -225,7 +229,7 @@ def _of_resources(settings: Settings, queues: QueueSpecs) -> Iterator[Verdict]:
             yield False, text
 
 
-def _of_claims(settings: Settings, queues: QueueSpecs) -> Iterator[Verdict]:
+def _of_claims(settings: Settings, queues: QueueSpecs) -> Iterator[Drawback]:
     """A job on a whole GPU node claims its RDMA interfaces. On TPUs, only some jobs claim any."""
     # Before 0.18, Kueue passes over a claim unless it is told not to.
     if settings.version < (0, 18) and not settings.gates.get("DynamicResourceAllocation"):
@@ -252,7 +256,7 @@ def _claims(pool: PoolOutputs) -> str | None:
     return None if pool.machine in over_tcp else "gpu"
 
 
-def _of_readiness(settings: Settings, queues: QueueSpecs) -> Iterator[Verdict]:
+def _of_readiness(settings: Settings, queues: QueueSpecs) -> Iterator[Drawback]:
     if (wait := settings.readiness) is None:
         return
     parts = re.findall(r"([\d.]+)(ms|[hms])", str(wait["timeout"]))

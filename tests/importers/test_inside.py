@@ -54,7 +54,7 @@ def test_they_come_back_as_they_were_written(cloud):
 @pytest.mark.parametrize(
     ("text", "adopt", "said"),
     [
-        (BARE, False, "import with --adopt"),
+        (BARE, False, "add --adopt"),
         (BARE.replace("name: lab", "name: other"), True, "this one has other-main"),
         (BARE.replace("nodes: 4}", "nodes: 1}"), True, "make no valid fleet. teams."),
     ],

@@ -136,6 +136,14 @@ def test_what_is_theirs_beside_a_lost_stacks_objects_is_not_taken(served):
     served.run()
 
 
+def test_what_their_own_pulumi_program_made_beside_our_queues_is_not_taken(served):
+    made = served.run(fleet(BARE + SHARED.replace("high: 100, ", "")))
+    served.record(made)
+    (high,) = (one for one in left_by(fleet()) if one["metadata"]["name"] == "high")
+    place(served.directory, [*objects_of(made), high])
+    assert "The WorkloadPriorityClass high is there already" in served.refusal()
+
+
 @pytest.mark.parametrize("spec", [{"cohortName": "accelfleet"}, {"parentName": "accelfleet"}])
 def test_it_joins_no_cohort_of_others(served, spec):
     kind = "Cohort" if "parentName" in spec else "ClusterQueue"
