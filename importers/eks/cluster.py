@@ -38,7 +38,7 @@ _TOLD = {
 
 
 @dataclass(frozen=True, kw_only=True)
-class Reading:
+class LiveEks:
     plane: Json
     region: str
     groups: Mapping[str, Json]
@@ -46,14 +46,14 @@ class Reading:
     """By the name of their group."""
     zones: Mapping[str, str]
     """The id of each subnet's zone."""
-    leftovers: lost.Leftovers | None
+    leftovers: lost.LostStack | None
     """If accelfleet made the cluster or its pools."""
 
     def template_of(self, group: str) -> Json | None:
         return None if isinstance(found := self.templates[group], CloudError) else found
 
 
-def convert(reading: Reading, source: Source, adopt: bool) -> Json:
+def convert(reading: LiveEks, source: Source, adopt: bool) -> Json:
     """A plain fleet that validates. A group that it cannot have is named in `source`."""
     plane, left = reading.plane, reading.leftovers
     name, key = _names(plane["name"], left)
@@ -78,7 +78,7 @@ def convert(reading: Reading, source: Source, adopt: bool) -> Json:
     return fleet
 
 
-def _names(cluster: str, left: lost.Leftovers | None) -> tuple[str, str]:
+def _names(cluster: str, left: lost.LostStack | None) -> tuple[str, str]:
     """The fleet's name and the cluster's key. Every name in the cloud has only the two joined."""
     prefix = left.prefix if left else ""
     splits = ((prefix[:at], prefix[at + 1 :]) for at, char in enumerate(prefix) if char == "-")
@@ -86,7 +86,7 @@ def _names(cluster: str, left: lost.Leftovers | None) -> tuple[str, str]:
     return sound[-1] if sound else (key_for(cluster, prefix="eks"), _KEY)
 
 
-def _pool_keys(reading: Reading) -> dict[str, str]:
+def _pool_keys(reading: LiveEks) -> dict[str, str]:
     """Each group's name by its pool's key. A lost stack's pools get the keys that they had."""
     keys: dict[str, str] = {}
     for name, group in reading.groups.items():
@@ -98,7 +98,7 @@ def _pool_keys(reading: Reading) -> dict[str, str]:
     return dict(sorted(keys.items()))
 
 
-def _pool(reading: Reading, name: str, source: Source, adopt: bool) -> Json | None:
+def _pool(reading: LiveEks, name: str, source: Source, adopt: bool) -> Json | None:
     group, template = reading.groups[name], reading.template_of(name)
     keys, field = keys_of(group, template), source.root["nodegroups"][name]
     if not keys.machines or (keys.mode == "capacity_block" and not keys.reservation):
@@ -114,7 +114,7 @@ def _pool(reading: Reading, name: str, source: Source, adopt: bool) -> Json | No
         return None
 
 
-def _subnets(reading: Reading) -> list[str]:
+def _subnets(reading: LiveEks) -> list[str]:
     """For each zone, the subnet that most groups use. New pools go there."""
     uses = Counter(subnet for group in reading.groups.values() for subnet in group["subnets"])
     chosen: dict[str, str] = {}
@@ -144,7 +144,7 @@ def _settle(fleet: Json, cluster: Json, names: Mapping[str, str], source: Source
     source.root.refuse(f"The cluster has no managed node group that could be a pool. {causes}")
 
 
-def _remark(reading: Reading, names: Mapping[str, str], source: Source) -> None:
+def _remark(reading: LiveEks, names: Mapping[str, str], source: Source) -> None:
     """Say once what holds for several pools, and name the fields that no key carries."""
     about: dict[str, list[str]] = defaultdict(list)
     staying: set[str] = set()

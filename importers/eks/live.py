@@ -1,16 +1,15 @@
 """Read a live EKS cluster and its node groups, and hand them to the importer."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
-from accelfleet.clouds.aws.kubeconfig import kubeconfig
 from accelfleet.clouds.errors import CloudError
 from accelfleet.clouds.threads import side_by_side
-from accelfleet.config.data import Json, at
+from accelfleet.config.data import Json
 from accelfleet.importers import inside
 from accelfleet.importers.eks import others
-from accelfleet.importers.eks.cluster import Reading, convert
-from accelfleet.importers.eks.lost import Leftovers, prefix_of
+from accelfleet.importers.eks.cluster import LiveEks, convert
+from accelfleet.importers.eks.lost import LostStack, prefix_of
 from accelfleet.importers.result import Imported, finish
 from accelfleet.importers.source import Source
 from accelfleet.kinds.aws import search
@@ -21,17 +20,22 @@ if TYPE_CHECKING:
     from accelfleet.clouds.clients import Clouds, Place
 
 
-class NoSuchCluster(LookupError):
+class NoSuchEksCluster(LookupError):
     def __init__(self, others: Sequence[str]) -> None:
         self.others = others
         """The names of the clusters that the region has."""
 
 
-def read_cluster(clouds: "Clouds", name: str, region: str, adopt: bool) -> Imported:
-    """Import a cluster, whoever made it. Raises NoSuchCluster, CloudError and FleetError."""
+def read_cluster(
+    clouds: "Clouds", name: str, region: str, adopt: bool, kubeconfig: Callable[[Json], Json]
+) -> Imported:
+    """Import a cluster, whoever made it. Raises NoSuchEksCluster, CloudError and FleetError.
+
+    `kubeconfig` makes one from the cluster's description.
+    """
     place = {"id": name, "region": region}
     if not (plane := live.describe(clouds, CLUSTER, place)):
-        raise NoSuchCluster(_others(clouds, place))
+        raise NoSuchEksCluster(_others(clouds, place))
     aws, places = clouds.aws(place), live.parts_of(clouds, GROUP, place)
     found = side_by_side(lambda one: _described(clouds, places[one]), sorted(places))
     source = Source.of({"nodegroups": dict.fromkeys(found, True)}, f"eks:{name}")
@@ -41,7 +45,7 @@ def read_cluster(clouds: "Clouds", name: str, region: str, adopt: bool) -> Impor
         if isinstance(one, str):
             field.leave(one)
     prefix = prefix_of(plane, groups.values())
-    reading = Reading(
+    reading = LiveEks(
         plane=plane,
         region=region,
         groups=groups,
@@ -51,8 +55,7 @@ def read_cluster(clouds: "Clouds", name: str, region: str, adopt: bool) -> Impor
     )
     fleet = convert(reading, source, adopt)
     others.name(plane, clouds.eks_api(place, plane), source)
-    access = kubeconfig(name, plane.get("endpoint"), at(plane, "certificateAuthority.data"), aws)
-    inside.add_to(fleet, next(iter(fleet["clusters"])), access, source, adopt)
+    inside.add_to(fleet, next(iter(fleet["clusters"])), kubeconfig(plane), source, adopt)
     return finish(source, fleet)
 
 
@@ -86,7 +89,7 @@ def _zones(clouds: "Clouds", place: "Place", groups: list[Json], source: Source)
     return {subnet["SubnetId"]: subnet["AvailabilityZoneId"] for subnet in found}
 
 
-def _leftovers(clouds: "Clouds", place: "Place", prefix: str, source: Source) -> Leftovers:
+def _leftovers(clouds: "Clouds", place: "Place", prefix: str, source: Source) -> LostStack:
     addons: list[str] = []
     stores: list[str] = []
     try:
@@ -99,4 +102,4 @@ def _leftovers(clouds: "Clouds", place: "Place", prefix: str, source: Source) ->
         source.note(
             f"{error} If the cluster has a file system, add `filesystem: {{existing: ID}}`."
         )
-    return Leftovers(prefix, addons, stores)
+    return LostStack(prefix, addons, stores)

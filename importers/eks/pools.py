@@ -1,10 +1,10 @@
 """One node group as a pool of the fleet file."""
 
 import re
-from collections.abc import Collection, Container, Iterator
+from collections.abc import Collection, Iterator
 
 from accelfleet.catalog import ec2
-from accelfleet.config.cluster import SYSTEM_POOL
+from accelfleet.config.cluster import SYSTEM_POOL, Range
 from accelfleet.config.data import Json, at
 from accelfleet.config.eks.cluster import EksPoolSpec
 from accelfleet.importers.names import key_for
@@ -18,14 +18,16 @@ _RESERVATION_GROUP = (
 
 def key_of(name: str, used: Collection[str]) -> str:
     """A key for a group that another tool made. `system` is for accelfleet's own."""
-    taken: Container[str] = {*used, SYSTEM_POOL}
+    taken = {*used, SYSTEM_POOL}
     return key_for(_TERRAFORMS_SUFFIX.sub("", name) or name, taken, prefix="pool")
 
 
 def convert(keys: GroupKeys, zone: str | None, adopt: bool) -> Json:
     """The pool, but for its name. Raises HardwareError for a machine that the catalog lacks."""
     machine, (least, most) = ec2.lookup(keys.machines[0]), keys.nodes
-    usual_disk = EksPoolSpec.model_construct().disk_on(machine)
+    usual_disk = EksPoolSpec.model_construct(
+        machine=machine.name, nodes=Range(min=0, max=0)
+    ).disk_on(machine)
     bought = {keys.mode: keys.reservation} if keys.reservation else keys.mode
     return {
         **({"adopt": True} if adopt else {"managed": False}),

@@ -69,7 +69,8 @@ def locate(
     home = _home(spec, account, usable, {one["AvailabilityZoneId"] for one in data})
     plane = theirs or ours
     addons = eks.addons_of(plane, account)
-    own = eks.own_addons(name, addons, state if theirs and runs.foreign else None)
+    regained = theirs and (runs.foreign or theirs.get("tags", {}).get(CLUSTER_TAG) == name)
+    own = eks.own_addons(name, addons, state if regained else None)
     storage = spec.filesystem and spec.filesystem.zone
     near_home = usable.zones[0] if is_local_zone(home) else home
 

@@ -5,8 +5,8 @@ name of its parent does. That is in the group's own record, and is no part of th
 """
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, fields
-from typing import Any, Self
+from dataclasses import asdict, dataclass
+from typing import Self
 
 from accelfleet.config.eks.cluster import HINT_TAG
 from accelfleet.kinds.common import name_of
@@ -23,12 +23,13 @@ _MARK = " adopted "
 
 @dataclass(frozen=True)
 class Shape:
-    """What a group's nodes are billed as."""
+    """What a group's nodes are billed as, and whether jobs get EFA."""
 
     machine: str | None = None
     reservation: str | None = None
     disk_type: str | None = None
     disk_gib: int | None = None
+    efa: bool = False
 
     def parent_name(self, child: str) -> str:
         """As in `lab-eks.gpu adopted machine=g6.xlarge disk_gib=120`."""
@@ -39,8 +40,9 @@ class Shape:
         """None for a group that the stack made."""
         _, mark, rest = name_of(group.parent or group.urn).partition(_MARK)
         told = dict(word.partition("=")[::2] for word in rest.split())
-        values: list[Any] = [told.get(field.name) for field in fields(cls)]
-        return cls(*values[:-1], values[-1] and int(values[-1])) if mark else None
+        size = int(told["disk_gib"]) if "disk_gib" in told else None
+        machine, reservation, disk_type = map(told.get, ("machine", "reservation", "disk_type"))
+        return cls(machine, reservation, disk_type, size, "efa" in told) if mark else None
 
 
 def is_kept_empty(least: object, most: object, tags: Mapping[str, str]) -> bool:

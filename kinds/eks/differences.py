@@ -26,7 +26,8 @@ def between(
     ]
     if zones[0] and set(zones[0]) != set(zones[1]):
         key = "zone" if pool.zone else "zones"
-        found.append(Difference(key, *(_listed(sorted(one)) for one in zones), replaces=True))
+        stated, live = (_listed(sorted(one)) for one in zones)
+        found.append(Difference(key, stated, live, replaces=True))
     return found
 
 
@@ -59,7 +60,7 @@ def _of_hardware(pool: EksPoolSpec, keys: GroupKeys) -> Iterator[Difference]:
 def _of_making(pool: EksPoolSpec, group: Json, keys: GroupKeys) -> Iterator[Difference]:
     """The other keys that only a new group could have. Left out, they are no difference."""
     pairs = {"node_role": (pool.node_role, group.get("nodeRole"))}
-    if keys.efa is not None:  # The template was read.
+    if keys.placement_group is not None:
         pairs["placement_group"] = (pool.placement_group, keys.placement_group)
     for key, (ours, theirs) in pairs.items():
         if ours not in (None, theirs):

@@ -36,28 +36,29 @@ class GroupKeys:
     @property
     def shape(self) -> Shape:
         machine = next(iter(self.machines), None)
-        return Shape(machine, self.reservation, self.disk_type, self.disk_gib)
+        return Shape(machine, self.reservation, self.disk_type, self.disk_gib, bool(self.efa))
 
 
 def keys_of(group: Json, template: Json | None, known: Shape | None = None) -> GroupKeys:
     """`template` is the data of the group's launch template: empty if it has none, and None if
     that cannot be read. What was `known` of the group then takes its place.
     """
-    shape = known if template is None else _shape(group, template)
-    types = group.get("instanceTypes") or list(filter(None, [shape and shape.machine]))
+    shape = (known or Shape()) if template is None else _shape(group, template)
+    told = template is not None or known is not None
+    types = group.get("instanceTypes") or list(filter(None, [shape.machine]))
     machines = sorted(types, key=_size)
     least, most = (group["scalingConfig"][key] for key in ("minSize", "maxSize"))
-    bought = shape and ("reservation" if shape.reservation else "on-demand")
+    bought = "reservation" if shape.reservation else "on-demand"
     taints = sorted(group.get("taints", []), key=lambda one: one["key"] not in DEVICES.values())
     return GroupKeys(
         machines=machines,
         nodes=(0, 0) if is_kept_empty(least, most, group.get("tags", {})) else (least, most),
-        mode=MODES.get(group.get("capacityType", ""), bought),
-        reservation=shape and shape.reservation,
-        efa=None if template is None else _has_all_efa(template, machines),
-        placement_group=at(template, "Placement.GroupName"),
-        disk_gib=shape and shape.disk_gib,
-        disk_type=shape and shape.disk_type,
+        mode=MODES.get(group.get("capacityType", ""), bought if told else None),
+        reservation=shape.reservation,
+        efa=(shape.efa if told else None) if template is None else _has_all_efa(template, machines),
+        placement_group=None if template is None else at(template, "Placement.GroupName") or "",
+        disk_gib=shape.disk_gib,
+        disk_type=shape.disk_type,
         labels=dict(group.get("labels", {})),
         taints=[taint_text(one) for one in taints if one["key"] != DRAIN.key],
         drain=any(one["key"] == DRAIN.key for one in taints),

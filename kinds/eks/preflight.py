@@ -26,6 +26,7 @@ from accelfleet.config.pending import is_known
 from accelfleet.kinds.aws import demands
 from accelfleet.kinds.aws.account_facts import AwsSite, Footprint, Placement
 from accelfleet.kinds.aws.holdings import CLUSTER_TAG
+from accelfleet.kinds.common import name_of
 from accelfleet.kinds.eks import live, takeover
 from accelfleet.kinds.eks.adopted import MACHINE_TAG, RESERVATION_TAG
 from accelfleet.kinds.eks.holdings import ADDON, CLUSTER, GROUP
@@ -84,15 +85,14 @@ def own_addons(
 ) -> dict[str, Json]:
     """Those with the cluster's tag. With a `state`, less those that a lost stack left."""
     held = {
-        (one.inputs.get("clusterName"), one.inputs.get("addonName"))
+        one.inputs.get("addonName")
         for one in state or ()
-        if one.type == ADDON.token
+        if one.type == ADDON.token and name_of(one.urn).startswith(name)
     }
     return {
         key: one
         for key, one in addons.items()
-        if one.get("tags", {}).get(CLUSTER_TAG) == name
-        and (state is None or (one["clusterName"], key) in held)
+        if one.get("tags", {}).get(CLUSTER_TAG) == name and (state is None or key in held)
     }
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
 from accelfleet.clouds.errors import CloudError
@@ -14,7 +14,7 @@ from accelfleet.kinds import takeover
 from accelfleet.kinds.aws.holdings import place_of
 from accelfleet.kinds.common import name_of
 from accelfleet.kinds.eks import differences, templates
-from accelfleet.kinds.eks.adopted import Shape
+from accelfleet.kinds.eks.adopted import SECRET, Shape
 from accelfleet.kinds.eks.group_keys import keys_of
 from accelfleet.kinds.eks.holdings import GROUP
 from accelfleet.kinds.holding import Resource
@@ -74,7 +74,8 @@ def sight(
                 f"Could not read {key}'s launch template ({unread.code}), so it is not checked."
             )
         readable = None if isinstance(template, CloudError) else template
-        keys = keys_of(group, readable, record and Shape.recorded(record)) if group else None
+        known = Shape.recorded(record) if record else None
+        keys = keys_of(group, readable, known) if group else None
         seen = Sighting(
             name=f"node group {pool.group_name(name, key)!r}",
             tenure=_tenure(record),
@@ -84,13 +85,15 @@ def sight(
         )
         id_ = f"{spec.plane_name(name)}:{pool.group_name(name, key)}"
         unsure = _unsure(pool, seen, record, by_id.get(id_), readable=state is not None)
+        shape = keys.shape if keys else Shape()
         return Foreign(
             treatment=takeover.treatment(pool, seen),
             seen=seen,
-            problems=list(unsure) or list(takeover.refusals(pool, seen)),
+            problems=list(unsure)
+            or [*takeover.refusals(pool, seen), *_drift(pool, seen, group, shape, record)],
             group=group,
             zones=zones,
-            shape=keys.shape if keys else Shape(),
+            shape=shape,
             record=record,
         )
 
@@ -116,6 +119,22 @@ def _unadoptable(pool: EksPoolSpec, group: Json, unread: CloudError | None) -> I
             f"Its launch template cannot be read ({unread.code}). That needs the template to "
             "exist, and the permission ec2:DescribeLaunchTemplateVersions."
         )
+
+
+def _drift(
+    pool: EksPoolSpec, seen: Sighting, group: Json, shape: Shape, record: Resource | None
+) -> Iterator[Problem]:
+    """Keep an adopted group from being replaced for an edit that was made in the cloud.
+
+    The file would not have changed, so under plain `pulumi` the ledger would see no loss.
+    """
+    if not (pool.managed and record and (was := Shape.recorded(record))):
+        return
+    shape = replace(shape, reservation=SECRET) if was.reservation == SECRET else shape
+    if was != shape or record.outputs.get("arn") not in (None, group.get("nodegroupArn")):
+        for one in (one for one in seen.differences if one.replaces):
+            fix = "It was changed outside the stack, so write the pool's value first."
+            yield Problem((one.key,), f"{one} {fix}")
 
 
 def _unsure(

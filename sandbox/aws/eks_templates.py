@@ -156,7 +156,7 @@ def _read(shape: Any, sent: Any) -> Any:
     if shape.type_name == "list":
         return [_read(shape.member, sent[n]) for n in sorted(sent, key=int)]
     if shape.type_name != "structure":
-        convert = {"boolean": "true".__eq__, "integer": int, "long": int}
+        convert: dict[str, Any] = {"boolean": "true".__eq__, "integer": int, "long": int}
         return convert.get(shape.type_name, str)(sent)
     found = {}
     for name, member in shape.members.items():

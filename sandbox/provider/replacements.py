@@ -60,10 +60,12 @@ REPLACED_BY: dict[str, tuple[str, ...]] = {
         "amiType",
         "capacityType",
         "clusterName",
+        "diskSize",
         "instanceTypes",
         "launchTemplate.id",
         "nodeGroupName",
         "nodeRoleArn",
+        "remoteAccess",
         "subnetIds",
     ),
     "aws:eks/podIdentityAssociation:PodIdentityAssociation": (

@@ -13,6 +13,8 @@ from accelfleet.kinds import billing
 from accelfleet.kinds.eks import holdings
 from accelfleet.kinds.meters import FromFiles
 from accelfleet.plan.steps import resources_of
+from accelfleet.sandbox.aws.eks_templates import VERSIONS
+from accelfleet.sandbox.session import open_store
 from support import foreign_eks as foreign
 from support.adopting_eks import groups, imported, pools_of, run, state_after
 
@@ -153,6 +155,20 @@ def test_an_adopted_group_is_edited_in_place_until_it_needs_other_machines():
     assert built.inputs["instanceTypes"] == ["m6i.2xlarge"]
     assert "diskSize" not in built.inputs
     assert not built.request.ignoreChanges
+
+
+def test_an_edit_in_the_cloud_replaces_nothing_and_nor_does_a_deleted_template(cloud):
+    foreign.make("h100")
+    fleet = imported()
+    state = state_after(first := run(fleet))
+    with open_store(cloud).open() as store:
+        (template,) = store.objects(VERSIONS).values()
+        template["data"][0]["BlockDeviceMappings"][0]["Ebs"]["VolumeSize"] = 900
+    assert "changed outside the stack" in refusal(fleet, state)
+    with open_store(cloud).open() as store:
+        store.objects(VERSIONS).clear()
+    assert state_after(run(fleet, state)) == state_after(first)
+    assert "launch template cannot be read" in refusal(fleet)
 
 
 def test_without_adopt_the_nodes_stay_and_get_our_labels_and_plugins():
