@@ -42,7 +42,8 @@ def _store(cloud: FakeCloud, made: ProviderSide, **particulars: object) -> Json:
 
     Its VPC is left out where the sandbox made neither its subnet nor one of its groups.
     """
-    described, groups = _description(made) | particulars, made.state.get("securityGroupIds", [])
+    described: Json = _description(made) | particulars
+    groups = made.state.get("securityGroupIds", [])
     subnet = cloud.objects("subnets").get(described["SubnetIds"][0], {})
     near = (subnet, *(cloud.objects(vpc.KIND).get(group, {}) for group in groups))
     described |= next(({"VpcId": one["VpcId"]} for one in near if "VpcId" in one), {})

@@ -148,7 +148,8 @@ class HyperPodEksCluster(_HyperPod[HyperPodSpec], KubernetesCluster[HyperPodSpec
         if self._adopted() and not self._adds_controllers() and spec.kubernetes.existing:
             unneeded = {"eks-pod-identity-agent"} - set(self.site.addons)
             self.site = replace(self.site, their_addons=self.site.their_addons | unneeded)
-        self._control_plane()
+        # A lost stack may have left the volumes and claims of the file system.
+        self._control_plane(upsert=bool(spec.adopt and spec.their_filesystem) or None)
         plane = self.control_plane
         machines = {key: place.machine for key, place in self.site.pools.items()}
         self.chart = self.karpenter_role = self.metrics = None
