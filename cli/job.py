@@ -83,6 +83,9 @@ def job(
     pod_network: Annotated[
         bool, typer.Option("--no-host-network", help="Keep multislice pods off the host's network.")
     ] = False,
+    no_wait: Annotated[
+        bool, typer.Option("--no-wait", help="Start each pod without waiting for the others.")
+    ] = False,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON, not YAML.")] = False,
     stack: Stack = None,
     sandbox: Sandbox = False,
@@ -117,6 +120,7 @@ def job(
         mounts=mounts or (),
         restarts=restarts,
         host_network=not pod_network,
+        wait=not no_wait,
     )
     try:
         planned = plan(

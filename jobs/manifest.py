@@ -152,15 +152,13 @@ def _container(job: Job, first_host: str) -> Json:
     assert job.slot_class.resources
     env = _environment(job, first_host)
     claims = {"claims": [{"name": job.nics.name}]} if job.nics else {}
-    gathered = peers.gathered(job)
-    resources = peers.beside_sidecar(job) if gathered else asdict(job.slot_class.resources)
     container = {
         "name": "main",
         "image": job.image,
         "command": [_command_word(word, env) for word in job.command],
         "env": [{"name": name, **source} for name, source in env.items()],
-        "resources": resources | claims,
-        "lifecycle": gathered and peers.on_stop(),
+        "resources": asdict(job.slot_class.resources) | claims,
+        "lifecycle": peers.gathered(job) and peers.on_stop(),
         "volumeMounts": [
             {"name": volume.name, "mountPath": path}
             | ({"readOnly": True} if volume.read_only else {})

@@ -6,7 +6,7 @@ signals a sidecar after the program has ended, and reports the pod after the sid
 program's status decides whether the pod failed, but a pod failure policy can match the sidecar's.
 """
 
-from dataclasses import asdict
+from copy import deepcopy
 from importlib.resources import files
 
 from accelfleet.config.data import Json
@@ -17,8 +17,8 @@ from accelfleet.jobs.volumes import SHARED_MEMORY
 REJOIN_SECONDS = 35 * 60
 """How long a restarted pod waits for its peers' programs to miss it. Gloo takes 30 minutes."""
 _SIDECAR, _LOST = "peers", 75
-_SHARE = {"cpu": (100, "m"), "memory": (64, "Mi")}
-"""The sidecar's part of the pod's slots."""
+_SIZE = {"requests": {"cpu": "0", "memory": "0"}, "limits": {"memory": "64Mi"}}
+"""With requests of its own, a pod would not fit its slots, or the program would get less."""
 _NOTES = f"{SHARED_MEMORY.paths[0]}/.peers"
 # With no Python, or once the script has crashed, the pod neither waits nor is excused.
 _START = f"""\
@@ -31,23 +31,19 @@ _HOLD = f"trap 'exit 1' TERM; until [ -e {_NOTES}/go ]; do sleep 1; done"
 
 
 def gathered(job: Job) -> bool:
-    """Whether the job has these containers. A pod that cannot spare their share is no trainer."""
-    if job.pods == 1 or not job.wish.wait or not job.slot_class.resources:
-        return False
-    whole = job.slot_class.resources.requests
-    return all(int(whole[key].removesuffix(unit)) >= 2 * n for key, (n, unit) in _SHARE.items())
+    """Whether the job has these containers."""
+    return job.pods > 1 and job.wish.wait
 
 
 def containers(job: Job, env: dict[str, Json]) -> list[Json]:
     """The init containers. `env` says which pod this is, and where the first two are."""
 
     def step(name: str, *script: str, **more: object) -> Json:
-        size = {key: f"{amount}{unit}" for key, (amount, unit) in _SHARE.items()}
         return {
             "name": name,
             "image": job.image,
             **more,
-            "resources": {"requests": size, "limits": dict(size)},
+            "resources": deepcopy(_SIZE),
             "volumeMounts": [{"name": SHARED_MEMORY.name, "mountPath": SHARED_MEMORY.paths[0]}],
             "command": ["sh", "-c", *script],
         }
@@ -65,17 +61,6 @@ def containers(job: Job, env: dict[str, Json]) -> list[Json]:
         step(_SIDECAR, _START, script, restartPolicy="Always", env=variables),
         step("wait-for-peers", _HOLD),
     ]
-
-
-def beside_sidecar(job: Job) -> Json:
-    """The program's resources. The pod as a whole still asks for exactly its slots."""
-    assert job.slot_class.resources
-    left = asdict(job.slot_class.resources)
-    for amounts in left.values():
-        for key in _SHARE.keys() & amounts.keys():
-            share, unit = _SHARE[key]
-            amounts[key] = f"{int(amounts[key].removesuffix(unit)) - share}{unit}"
-    return left
 
 
 def on_stop() -> Json:

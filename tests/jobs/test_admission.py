@@ -290,7 +290,7 @@ def test_only_a_failure_with_no_lost_peer_uses_up_a_restart(queue, jobset, resta
         }
         for pod in queue.placed("red", "run", 2):
             name = pod["metadata"]["name"]
-            assert (pod["status"]["qosClass"], name in failed) == ("Guaranteed", False)
+            assert name not in failed
             failed.add(name)
             with suppress(Refused):  # A Job that has failed deletes its other pod.
                 kube.patch(f"{pods}/{name}/status", {"status": report})

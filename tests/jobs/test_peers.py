@@ -140,13 +140,12 @@ def test_the_slices_of_a_job_wait_for_each_other(tmp_path):
 
 
 @pytest.mark.parametrize("gpus", [1, 8])
-def test_the_pod_asks_for_the_same_slots_and_stays_guaranteed(gpus):
+def test_the_program_keeps_its_class_and_the_pod_asks_for_no_more(gpus):
     pod, plain = (pod_of(h100(nodes=2, gpus=gpus, wait=wait))["spec"] for wait in (True, False))
     assert "initContainers" not in plain
     assert requests(pod) == requests(plain)
-    for container in pod["initContainers"] + pod["containers"]:
-        assert container["resources"]["requests"] == container["resources"]["limits"]
-        assert "securityContext" not in container
+    assert pod["containers"][0]["resources"] == plain["containers"][0]["resources"]
+    assert not any("securityContext" in one for one in pod["initContainers"] + pod["containers"])
 
 
 def test_the_script_is_printed_as_lines_that_kubernetes_leaves_alone():
