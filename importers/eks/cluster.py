@@ -46,7 +46,7 @@ class LiveEks:
     """By the name of their group."""
     zones: Mapping[str, str]
     """The id of each subnet's zone."""
-    leftovers: lost.LostStack | None
+    leftovers: lost.LostEksStack | None
     """If accelfleet made the cluster or its pools."""
 
     def template_of(self, group: str) -> Json | None:
@@ -78,7 +78,7 @@ def convert(reading: LiveEks, source: Source, adopt: bool) -> Json:
     return fleet
 
 
-def _names(cluster: str, left: lost.LostStack | None) -> tuple[str, str]:
+def _names(cluster: str, left: lost.LostEksStack | None) -> tuple[str, str]:
     """The fleet's name and the cluster's key. Every name in the cloud has only the two joined."""
     prefix = left.prefix if left else ""
     splits = ((prefix[:at], prefix[at + 1 :]) for at, char in enumerate(prefix) if char == "-")

@@ -9,7 +9,7 @@ from accelfleet.config.data import Json
 from accelfleet.importers import inside
 from accelfleet.importers.eks import others
 from accelfleet.importers.eks.cluster import LiveEks, convert
-from accelfleet.importers.eks.lost import LostStack, prefix_of
+from accelfleet.importers.eks.lost import LostEksStack, prefix_of
 from accelfleet.importers.result import Imported, finish
 from accelfleet.importers.source import Source
 from accelfleet.kinds.aws import search
@@ -89,7 +89,7 @@ def _zones(clouds: "Clouds", place: "Place", groups: list[Json], source: Source)
     return {subnet["SubnetId"]: subnet["AvailabilityZoneId"] for subnet in found}
 
 
-def _leftovers(clouds: "Clouds", place: "Place", prefix: str, source: Source) -> LostStack:
+def _leftovers(clouds: "Clouds", place: "Place", prefix: str, source: Source) -> LostEksStack:
     addons: list[str] = []
     stores: list[str] = []
     try:
@@ -102,4 +102,4 @@ def _leftovers(clouds: "Clouds", place: "Place", prefix: str, source: Source) ->
         source.note(
             f"{error} If the cluster has a file system, add `filesystem: {{existing: ID}}`."
         )
-    return LostStack(prefix, addons, stores)
+    return LostEksStack(prefix, addons, stores)

@@ -18,7 +18,7 @@ _PLUGINS = {
 
 
 @dataclass(frozen=True)
-class LostStack:
+class LostEksStack:
     prefix: str
     """The cluster's Pulumi name in that stack, `<fleet>-<cluster>`."""
     addons: Collection[str]
@@ -37,7 +37,7 @@ def prefix_of(plane: Json, groups: Iterable[Json]) -> str | None:
     return prefix
 
 
-def keys(left: LostStack, groups: Iterable[Json], source: Source) -> Json:
+def keys(left: LostEksStack, groups: Iterable[Json], source: Source) -> Json:
     """The cluster's keys that reuse what is there, or keep `up` from making it again."""
     own = [group for group in groups if left.made(group)]
     labels = {pair for group in own for pair in group.get("labels", {}).items()}
