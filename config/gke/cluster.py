@@ -151,7 +151,9 @@ class GkeSpec(ClusterSpec):
         if not (self.buckets.create or self.existing):
             message = "This is for a cluster of your own. Name one in `existing`, or remove this."
             yield Problem(("buckets", "create"), message)
-        nodes = sum(pool.vms().max for pool in self.all_pools("").values())
+        # GKE has taken the limits of the pools that another tool made.
+        built = [p for p in self.all_pools("").values() if not (theirs and p.made_elsewhere)]
+        nodes = sum(pool.vms().max for pool in built)
         if nodes > MAX_CLUSTER_NODES:
             yield Problem(
                 ("pools",),

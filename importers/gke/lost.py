@@ -13,6 +13,7 @@ from accelfleet.config.data import Json, at
 from accelfleet.config.gcp.settings import short_name
 from accelfleet.config.identity import SERVICE_ACCOUNT
 from accelfleet.importers.gke.live import LiveCluster
+from accelfleet.importers.names import key_for
 from accelfleet.kinds.gcp import search
 
 if TYPE_CHECKING:
@@ -60,7 +61,8 @@ def find(
     prefix = next((name for name in names if short_name(name, 30) in ids), names[0])
     stack = (at(registries.get(prefix), "labels") or {}).get(_STACK, "")
     fleet = stack if prefix.startswith(f"{stack}-") else prefix.rpartition("-")[0]
-    if not fleet:
+    key = prefix.removeprefix(f"{fleet}-")
+    if (key_for(fleet), key_for(key)) != (fleet, key):
         return None
     buckets: dict[str, list[str]] = {}
     for one in listed("buckets", lambda: search.buckets(access, f"{prefix}-")):
@@ -71,7 +73,7 @@ def find(
             note(f"Set `buckets.{purpose}` to the one in use of {', '.join(several)}.")
     return LostStack(
         fleet,
-        prefix.removeprefix(f"{fleet}-"),
+        key,
         next((email for email in accounts if "@" in email), None),
         {purpose: ids[0] for purpose, ids in buckets.items() if len(ids) == 1},
         registries[prefix]["name"] if prefix in registries else None,

@@ -103,6 +103,16 @@ def test_a_pool_that_can_be_read_but_not_adopted_stays_unmanaged():
     assert "A reservation is in one zone" in " ".join(result.notes)
 
 
+def test_generous_limits_and_our_label_on_a_cluster_of_another_name_are_imported():
+    limits = {"enabled": True, "maxNodeCount": 1000}
+    pools = [pool(f"p{n}", 0, "n2-standard-8", autoscaling=limits) for n in range(66)]
+    pools[0]["config"]["labels"] = {"accelfleet.io/pool": "prep"}
+    foreign_gke.create(pools, name="lab-1")
+    fleet = imported(place=f"{PLACE}-1").fleet
+    assert (fleet["name"], len(pools_in(fleet))) == ("lab-1", 66)
+    assert pools_in(fleet)["prep"]["cloud_name"] == "p0"
+
+
 def test_sizes_that_cannot_be_read_leave_out_only_the_fixed_pools(monkeypatch):
     def refused(*_):
         raise CloudError("Could not read.", cause="Permission denied", code="403")
