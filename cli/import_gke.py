@@ -1,7 +1,6 @@
 """`accelfleet import gke:PROJECT/LOCATION/NAME`: read a cluster and its node pools."""
 
 import re
-from contextlib import suppress
 
 from accelfleet.cli.console import Failure, Status
 from accelfleet.clouds.clients import Clouds
@@ -10,10 +9,9 @@ from accelfleet.config.base import shown
 from accelfleet.config.data import Json, at
 from accelfleet.importers.gke import lost
 from accelfleet.importers.gke.cluster import import_cluster, region_of_cluster
-from accelfleet.importers.gke.live import read_pools
+from accelfleet.importers.gke.live import cluster_named, every_cluster, read_pools
 from accelfleet.importers.result import Imported, faults_of
 from accelfleet.importers.source import Source
-from accelfleet.kinds.gke.live import clusters_in
 from accelfleet.kinds.occupants import some
 
 _FORM = "Write it as in gke:my-project/us-central1/my-cluster."
@@ -45,14 +43,12 @@ def import_gke(place: str, region: str | None, adopt: bool) -> Imported:
 
 def _cluster(clouds: Clouds, project: str, location: str, name: str) -> Json:
     try:
-        found = next((c for c in clusters_in(clouds, project, location) if c["name"] == name), None)
+        found = cluster_named(clouds, project, location, name)
     except CloudError as error:
         needs = " That takes container.clusters.list." * (error.code == "403")
         raise Failure(f"Could not look for the cluster {name}. {error}{needs}") from None
     if found:
         return found
-    others = []
-    with suppress(CloudError):
-        others = [f"{one['location']}/{one['name']}" for one in clusters_in(clouds, project, "-")]
+    others = every_cluster(clouds, project)
     hint = f"It has {some(others)}." if others else "Check the names, and that GKE's API is on."
     raise Failure(f"{project} has no cluster {name} in {location}. {hint}", Status.BAD_INPUT)

@@ -55,10 +55,10 @@ def survey(
     records = process.resources(ownership.this_stack()) if clusters else None
     found, refused = list[Finding](), list[Problem]()
     for name, spec in clusters.items():
-        verdict = takeover.decide(name, spec, sites[name], gcp, records)
-        sites[name] = _with(sites[name], verdict.handlings)
-        found += verdict.findings
-        refused += (*verdict.refusals, *_unsendable(name, spec, verdict.handlings))
+        decision = takeover.decide(name, spec, sites[name], gcp, records)
+        sites[name] = _with(sites[name], decision.handlings)
+        found += decision.findings
+        refused += (*decision.refusals, *_unsendable(name, spec, decision.handlings))
     if refused:
         for warning in sorted(project.warnings):
             warn(warning)

@@ -32,6 +32,18 @@ class LiveCluster:
     """By zone, why its pools' sizes could not be read."""
 
 
+def cluster_named(clouds: Clouds, project: str, location: str, name: str) -> Json | None:
+    """The list has each cluster whole, with its pools. Raises CloudError."""
+    return next((c for c in live.clusters_in(clouds, project, location) if c["name"] == name), None)
+
+
+def every_cluster(clouds: Clouds, project: str) -> list[str]:
+    """Each as `LOCATION/NAME`, or none if they cannot be listed."""
+    with suppress(CloudError):
+        return [f"{c['location']}/{c['name']}" for c in live.clusters_in(clouds, project, "-")]
+    return []
+
+
 def read_pools(clouds: Clouds, project: str, cluster: Json) -> LiveCluster:
     """`cluster` is as GKE lists it."""
     pools, unread = cluster.get("nodePools", []), dict[str, str]()

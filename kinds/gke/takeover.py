@@ -37,7 +37,7 @@ class Handling:
 
 
 @dataclass
-class Verdict:
+class Decision:
     """Paths start at the cluster's name."""
 
     handlings: dict[str, Handling] = field(default_factory=dict)
@@ -48,15 +48,17 @@ class Verdict:
 
 def decide(
     name: str, spec: GkeSpec, site: Deployed, gcp: GcpSettings, records: Sequence[Json] | None
-) -> Verdict:
+) -> Decision:
     """`records` are the stack's state, or None if that could not be read."""
-    verdict, home, cluster = Verdict(), spec.home_zone(gcp), path_of(name, spec, gcp)
+    decision, home, cluster = Decision(), spec.home_zone(gcp), path_of(name, spec, gcp)
     held = {
         record.get("id"): record.get("inputs") or {}
         for record in records or ()
         if record["type"] == NODE_POOL.token
         and not (record.get("external") or record.get("delete"))
     }
+    # Each that the stack holds is either in the file, which `validate` has checked, or leaving.
+    others = {n: one for n, one in site.every.items() if f"{cluster}/nodePools/{n}" not in held}
     for key, pool in spec.pools.items():
         paths = {one: f"{cluster}/nodePools/{one}" for one in pool.node_pools(key)}
         inputs = {one: held[path] for one, path in paths.items() if path in held}
@@ -69,18 +71,19 @@ def decide(
                 f"{unread} could not be read, so accelfleet cannot tell how to leave this pool's "
                 "nodes as they are. Run this again once that works."
             )
-            verdict.refusals.append(Problem(where, message))
+            decision.refusals.append(Problem(where, message))
         elif not site.known:
-            verdict.handlings |= dict.fromkeys(paths, Handling(Treatment.OBSERVE))
+            decision.handlings |= dict.fromkeys(paths, Handling(Treatment.OBSERVE))
         else:
             own = _of_pool(key, pool, paths, inputs, site, home, gcp.project)
-            verdict.handlings |= own.handlings
-            verdict.refusals += (one.under(*where) for one in dict.fromkeys(own.refusals))
-            verdict.findings += (
+            own.findings += _selected_too(key, pool, others)
+            decision.handlings |= own.handlings
+            decision.refusals += (one.under(*where) for one in dict.fromkeys(own.refusals))
+            decision.findings += (
                 Finding(one.problem.under(*where), one.blocks)
                 for one in dict.fromkeys(own.findings)
             )
-    return verdict
+    return decision
 
 
 def _of_pool(
@@ -91,8 +94,8 @@ def _of_pool(
     site: Deployed,
     home: str,
     project: str,
-) -> Verdict:
-    verdict, sightings = Verdict(), dict[str, Sighting]()
+) -> Decision:
+    decision, sightings = Decision(), dict[str, Sighting]()
     for name, vms in pool.node_pools(key).items():
         live, tenure = site.pools.get(name), Tenure.NONE
         if name in inputs:
@@ -105,7 +108,7 @@ def _of_pool(
             moved = [one for one in differences if one.replaces and one.key not in edited]
             differences = [one for one in differences if one not in moved]
             fix = "It was changed outside this stack, and stays so. Change it back, or write that."
-            verdict.findings += (
+            decision.findings += (
                 Finding(Problem((one.key,), f"{one} {fix}"), one.misleads) for one in moved
             )
         sightings[name] = Sighting(
@@ -132,14 +135,13 @@ def _of_pool(
             if kept:
                 handling = Handling(Treatment.KEEP, paths[name], site.pools[kept], is_new=True)
         else:
-            verdict.refusals += takeover.refusals(pool, seen)
-            verdict.refusals += _unsendable(pool, name, handling)
-            verdict.findings += takeover.findings(pool, seen)
-        verdict.handlings[name] = handling
+            decision.refusals += takeover.refusals(pool, seen)
+            decision.refusals += _unsendable(pool, name, handling)
+            decision.findings += takeover.findings(pool, seen)
+        decision.handlings[name] = handling
     if pool.made_elsewhere:
-        verdict.findings += _selected_too(key, pool, site)
-        verdict.refusals += _lone_slice(key, pool, site)
-    return verdict
+        decision.refusals += _lone_slice(key, pool, site)
+    return decision
 
 
 def unadoptable(live: Live) -> Iterator[str]:
@@ -209,8 +211,8 @@ def others_selected(pool: GkePoolSpec, key: str, described: Mapping[str, Json]) 
     ]
 
 
-def _selected_too(key: str, pool: GkePoolSpec, site: Deployed) -> Iterator[Finding]:
-    for other in others_selected(pool, key, site.every)[:1]:
+def _selected_too(key: str, pool: GkePoolSpec, others: Mapping[str, Json]) -> Iterator[Finding]:
+    for other in others_selected(pool, key, others)[:1]:
         yield Finding(selection_problem(pool, f"the node pool {other!r}"), blocks=True)
 
 

@@ -108,7 +108,6 @@ def test_imported_pools_plan_no_change_and_then_only_what_is_edited(cloud, appli
         drained = call(f"{PATH}/nodePools/default-pool")["config"]["taints"]
         assert [one["key"] for one in drained] == ["accelfleet.io/drain"]
         del pools["default-pool"]["drain"]
-        pools["lab-np"]["slices"] = 2
         undrained = node_pools(fleet, state_after(edited, imported=False))
         declare(edited | {"default-pool": undrained["default-pool"]})
         space.apply()

@@ -77,6 +77,14 @@ def test_slices_whose_selector_fits_another_node_pool_are_refused(lab):
         run(lab)
 
 
+def test_a_slice_that_is_leaving_is_no_other_node_pool(cloud):
+    foreign_gke.create([slice_of_xpk(f"np-{n}") for n in range(3)])
+    fleet = imported().fleet
+    state = state_after(node_pools(fleet))
+    pools_in(fleet)["np"]["slices"] = 2
+    assert sorted(node_pools(fleet, state)) == ["np-0", "np-1"]
+
+
 def test_the_last_label_or_an_unrecorded_last_taint_is_not_left_in_silence(cloud):
     marks = {"labels": {"a": "b"}, "taints": [{"key": "a", "effect": "NO_EXECUTE"}]}
     foreign_gke.create([foreign_gke.pool("cpu", 1, "n2-standard-8", marks)])
