@@ -37,9 +37,9 @@ _ADOPTABLE = (hyperpod.CLUSTER.token, tpu.REQUEST.token)
 _WAY_THROUGH = (
     "Nothing was changed. If this fleet is already deployed, its state is in another stack or "
     "backend: check `pulumi whoami -v` and `pulumi stack ls`, and use that one. If they belong "
-    "to something else, give the fleet, cluster or pool another name. If the state is lost for "
-    "good, save what you need from them and delete them. `accelfleet status` lists all that is "
-    "billed."
+    "to something else, give the fleet, cluster or pool another name. To keep a pool that another "
+    "tool made, give it `managed: false` or `adopt: true`. If the state is lost for good, run "
+    "`accelfleet import --adopt` for each cluster. `accelfleet status` lists all that is billed."
 )
 
 

@@ -10,7 +10,7 @@ import pulumi
 from pydantic import BaseModel
 
 from accelfleet.clouds.loading import collector_paused
-from accelfleet.components import claims, duplicates, inputs, outgoing_nodes, providers, standing
+from accelfleet.components import duplicates, inputs, outgoing_nodes, providers, standing
 from accelfleet.components.cluster import Cluster
 from accelfleet.components.composing import composable
 from accelfleet.components.recording import Recorder
@@ -39,7 +39,6 @@ class Fleet(pulumi.ComponentResource):
         permit.wait()
         stated, self._inputs = standing.of_fleet(name, spec), inputs.current()
         spec = providers.of_fleet(stated)
-        claims.of_fleet(spec)
         duplicates.of_fleet(spec)
         receipt = Recorder(stated)
         opts = after_marks(_guarded(name, spec, receipt.record, opts))

@@ -110,7 +110,7 @@ def _require_unkept(fleet: FleetSpec, state: State) -> None:
             f"The file keeps what the stack would delete: {'; '.join(keys)}. Run `up` to apply "
             "that, and then `destroy`. To delete it, say so in the file."
         )
-    if causes:
+    if causes := causes + keeping.disowned(state.holdings, fleet):
         raise Protected(causes)
 
 

@@ -79,7 +79,8 @@ def _bucket(name: str, wish: Wish, host: Hosting) -> Json:
         attributes = {"bucketName": bucket, "mountOptions": ",".join(BUCKET_OPTIONS)}
         return {"csi": {"driver": "gcsfuse.csi.storage.gke.io", "volumeAttributes": attributes}}
     if name not in named:
-        raise JobError(f"This cluster has no {name!r} to mount. Use jobs, or gs://BUCKET.")
+        ways = "jobs, or " * ("jobs" in named)
+        raise JobError(f"This cluster has no {name!r} to mount. Use {ways}gs://BUCKET.")
     if name == "jobs" and wish.team and host.bucket_claim is not None:
         if not host.bucket_claim:
             raise JobError(

@@ -8,7 +8,7 @@ from accelfleet.config.aws.kubernetes import KubernetesClusterSpec
 from accelfleet.config.aws.settings import AwsSettings
 from accelfleet.config.eks.cluster import EksSpec
 from accelfleet.config.fleet import FleetSpec
-from accelfleet.config.gcp.settings import GcpSettings, region_of
+from accelfleet.config.gcp.settings import GcpSettings
 from accelfleet.config.gke.cluster import GkeSpec
 from accelfleet.config.hyperpod.cluster import HyperPodClusterSpec
 from accelfleet.config.tpu.request import TpuRequestSpec
@@ -110,20 +110,15 @@ def _on_gcp(
         yield tpu.REQUEST.token, f"{parent}/queuedResources/{spec.name_in_cloud(name)}"
         return
     if not spec.existing:
-        yield gke.CLUSTER.token, _gke_cluster(name, spec, gcp)
+        yield gke.CLUSTER.token, gke.path_of(name, spec, gcp)
     pools = _node_pools(name, spec, gcp, made_elsewhere=False)
     yield from ((gke.NODE_POOL.token, id_) for id_ in pools)
-
-
-def _gke_cluster(name: str, spec: GkeSpec, gcp: GcpSettings) -> str:
-    place = spec.existing or f"{region_of(spec.home_zone(gcp))}/{spec.name_in_cloud(name)}"
-    return f"projects/{gcp.project}/locations/{place.replace('/', '/clusters/')}"
 
 
 def _node_pools(
     name: str, spec: GkeSpec, gcp: GcpSettings, *, made_elsewhere: bool
 ) -> Iterator[str]:
-    cluster = _gke_cluster(name, spec, gcp)
+    cluster = gke.path_of(name, spec, gcp)
     for key, pool in spec.all_pools(spec.home_zone(gcp)).items():
         if pool.made_elsewhere == made_elsewhere:
             yield from (f"{cluster}/nodePools/{one}" for one in pool.node_pools(key))
@@ -151,7 +146,7 @@ def _borrowed_on_aws(name: str, spec: AwsClusterSpec) -> Iterator[tuple[str, str
 
 def _borrowed_on_gcp(name: str, spec: GkeSpec, gcp: GcpSettings) -> Iterator[tuple[str, str]]:
     if spec.existing:
-        yield gke.CLUSTER.token, _gke_cluster(name, spec, gcp)
+        yield gke.CLUSTER.token, gke.path_of(name, spec, gcp)
     pools = _node_pools(name, spec, gcp, made_elsewhere=True)
     yield from ((gke.NODE_POOL.token, id_) for id_ in pools)
     own = filter(None, (spec.buckets.jobs, spec.buckets.builds))

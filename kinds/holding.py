@@ -170,6 +170,11 @@ class Holding:
         return self.nodes[0] if self.nodes and self.nodes[0] == self.nodes[1] else None
 
     @property
+    def whereabouts(self) -> tuple[str | None, str | None]:
+        """What a file and a state agree on, whatever each calls it."""
+        return self.place.get("region"), self.place.get("id")
+
+    @property
     def is_unmanaged(self) -> bool:
         """Whether it is a pool that another tool owns."""
         return self.borrowed and self.sort.role == "pool"

@@ -20,8 +20,8 @@ _KEPT = "Delete it by hand once you no longer need it."
 _UNSURE = "If it is this fleet's, delete it by hand."
 _RESUMED = "Run `up` if the file names it. Otherwise delete it by hand."
 _LOST = (
-    "If another stack or backend has its state, use that one. Otherwise save what you need from "
-    "it, and delete it by hand."
+    "If another stack or backend has its state, use that one. Otherwise take it back with "
+    "`import --adopt`, or save what you need from it and delete it by hand."
 )
 
 

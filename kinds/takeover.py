@@ -39,7 +39,7 @@ class Difference:
     replaces: bool = False
     """Only a new pool could have the stated value."""
     misleads: bool = False
-    """Slots or prices that follow from the stated value would be wrong."""
+    """Slots, selectors or a node's price that follow from the stated value would be wrong."""
 
     def __str__(self) -> str:
         return f"The file has {self.stated}, and the pool has {self.live}."
@@ -53,6 +53,8 @@ class Sighting:
     """With its noun, as in `node group 'gpu'`."""
     tenure: Tenure
     exists: bool
+    held_as: str | None = None
+    """Its name in the state, if that is not the one that the file gives it."""
     differences: Sequence[Difference] = ()
     unadoptable: Sequence[str] = ()
     """Why it cannot be recorded unchanged, whatever the file says. Each has its fix."""
@@ -71,7 +73,13 @@ def treatment(pool: Takeable, seen: Sighting) -> Treatment:
 
 def refusals(pool: Takeable, seen: Sighting) -> Iterator[Problem]:
     """What stops the update, whatever `preflight` says. Paths start at the pool's keys."""
-    if not pool.managed and seen.tenure is Tenure.MADE:
+    if seen.held_as:
+        yield Problem(
+            ("adopt" if pool.managed else "managed",),
+            f"The stack holds the {seen.name} as {seen.held_as}, and would delete it under that "
+            "name. Put the old name back, or give it as `renamed_from`.",
+        )
+    elif not pool.managed and seen.tenure is Tenure.MADE:
         yield Problem(
             ("managed",),
             f"This stack made the {seen.name}, which rests on other resources of the stack. So it "

@@ -62,7 +62,8 @@ def plan_of_steps(
     losses = [*plan.losses, *_unseen(plan, counted or {})]
     state = [step.old for step in steps if step.old]
     change = stack_cost.towards(fleet, before, after, seen, state)
-    plan = plan.model_copy(update={"losses": losses, "cost": change})
+    notes = [*plan.notes, *_adoptions(steps)]
+    plan = plan.model_copy(update={"losses": losses, "cost": change, "notes": notes})
     if not fleet:
         return plan
     return with_terms(plan, fleet, (as_live(before, after, seen), after), expiry.applied(state))
@@ -127,6 +128,18 @@ def _described(holding: Holding, pools: Mapping[str, PoolOutputs]) -> Holding:
     return replace(
         replace(holding, **sized(pool)), nodes=holding.nodes or scaled, mode=holding.mode
     )
+
+
+def _adoptions(steps: Sequence[Step]) -> Iterator[str]:
+    parents = parents_of(step.resource for step in steps)
+    held = (
+        one for step in steps if step.imported for one in kinds.recorded(step.resource, parents)
+    )
+    if pools := sorted({one.name for one in held if one.sort.role == "pool"}):
+        yield (
+            f"These are adopted with the nodes that they have: {', '.join(pools)}. From then on, "
+            "`destroy` deletes them."
+        )
 
 
 def _unseen(plan: Plan, counted: Mapping[str, int]) -> Iterator[Loss]:

@@ -89,7 +89,7 @@ def _of_filesystems(
     clusters: Mapping[str, AwsClusterSpec], sites: Mapping[str, AwsSite], account: Expected
 ) -> list[Finding]:
     """What speaks against the user's own file systems. Raises Problems if the state does."""
-    if not any(spec.their_filesystem for spec in clusters.values()):
+    if not any(spec.filesystem for spec in clusters.values()):
         return []
     records = process.resources(ownership.this_stack())
     state = None if records is None else resources_of(without_secrets(records))

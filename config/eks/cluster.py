@@ -284,7 +284,7 @@ class EksSpec(KubernetesClusterSpec):
     charts: dict[ChartName, Chart] = {}
     """Changes to the Helm charts that accelfleet installs, by chart name."""
     jobset: bool = False
-    """Install JobSet, so that `accelfleet job --restarts` can restart a job's pods together."""
+    """Install JobSet if it is not there, so that `job --restarts` restarts all pods together."""
     install: list[ExtraName] = []
     """Drivers and controllers, each with an IAM role of its own."""
     kueue: Kueue = "install"

@@ -93,7 +93,7 @@ class GkeSpec(ClusterSpec):
     auto_provisioning: Annotated[AutoProvisioning | None, switch(AutoProvisioning)] = None
     """Let GKE create pools for pods that fit none of yours. Give `true`, or limits."""
     jobset: bool | None = None
-    """Install JobSet. Default: when a managed pool has multi-host TPU slices."""
+    """Install JobSet if it is not there. Default: when a managed pool has multi-host TPU slices."""
     kueue: Kueue = "install"
     """Write `existing` if your cluster has Kueue. The teams then get their queues in that one."""
     buckets: Buckets = Buckets.model_construct()

@@ -45,7 +45,7 @@ def convert(source: Source, region: str | None) -> Json:
     name = about["name"].required().text()
     source.note(
         f"`up` builds a NEW cluster called {name}, and takes over nothing that eksctl made. If "
-        "that exists, change the cluster's `cloud_name`, or see docs/import.md to add pools to it."
+        f"that exists, change the cluster's `cloud_name`, or run `import eks:{name}` to keep it."
     )
     network, zone_of_subnet = _network(root)
     groups = Groups(root, name, zone_of_subnet)

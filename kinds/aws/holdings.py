@@ -82,7 +82,7 @@ FILESYSTEM = Sort(
         Edit("zone", "", moved),
         Edit("network.vpc", "", _other_vpc),
         # It goes with these even where the control plane is the user's own, and stays.
-        Edit("kind region network fleet.name fleet.aws.region", "", RELEASED),
+        Edit("kind region network existing fleet.name fleet.aws.region", "", RELEASED),
     ],
     DATA,
     store="filesystem",

@@ -76,7 +76,7 @@ def _of_making(pool: EksPoolSpec, group: Json, keys: GroupKeys) -> Iterator[Diff
 
 def _in_place(pool: EksPoolSpec, group: Json, keys: GroupKeys) -> Iterator[Difference]:
     if (size := (pool.nodes.min, pool.nodes.max)) != keys.nodes:
-        yield Difference("nodes", _nodes(*size), _nodes(*keys.nodes), misleads=True)
+        yield Difference("nodes", _nodes(*size), _nodes(*keys.nodes))
     if pool.labels != keys.labels:
         names = [k for k in pool.labels | keys.labels if pool.labels.get(k) != keys.labels.get(k)]
         ours, theirs = (

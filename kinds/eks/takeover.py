@@ -76,15 +76,17 @@ def sight(
         readable = None if isinstance(template, CloudError) else template
         known = Shape.recorded(record) if record else None
         keys = keys_of(group, readable, known) if group else None
+        holder = by_id.get(f"{spec.plane_name(name)}:{pool.group_name(name, key)}")
+        other = holder if pool.made_elsewhere and holder is not record else None
         seen = Sighting(
             name=f"node group {pool.group_name(name, key)!r}",
             tenure=_tenure(record),
             exists=bool(group),
+            held_as=name_of(other.urn) if other else None,
             differences=differences.between(pool, group, keys, (named, zones)) if keys else (),
             unadoptable=list(_unadoptable(pool, group, unread)) if group else (),
         )
-        id_ = f"{spec.plane_name(name)}:{pool.group_name(name, key)}"
-        unsure = _unsure(pool, seen, record, by_id.get(id_), readable=state is not None)
+        unsure = _unsure(pool, seen, record, holder, readable=state is not None)
         shape = keys.shape if keys else Shape()
         return Foreign(
             treatment=takeover.treatment(pool, seen),
@@ -151,18 +153,11 @@ def _unsure(
     """
     if not (pool.made_elsewhere and seen.exists):
         return
-    key = "adopt" if pool.adopt else "managed"
     if not readable:
         yield Problem(
-            (key,),
+            ("adopt" if pool.adopt else "managed",),
             f"Could not read the stack's state, to see whether it holds the {seen.name}. Check "
             "that `pulumi stack export` works.",
-        )
-    elif holder and holder is not record:
-        yield Problem(
-            (key,),
-            f"The stack holds the {seen.name} as {name_of(holder.urn)}, and would delete it under "
-            "that name. Put the old name back, or give it as `renamed_from`.",
         )
     elif record and not holder:
         yield Problem(

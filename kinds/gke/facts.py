@@ -23,7 +23,7 @@ from accelfleet.kinds.takeover import Difference
 GKES_TAINTS = [f"{DEVICES[kind]}=present:NoSchedule" for kind in ("gpu", "tpu")]
 """GKE puts these on nodes with accelerators, so a file need not list them."""
 _DRIVERS = {spelled: word for word, spelled in GPU_DRIVERS.items()}
-_MISLEADING = """machine gpu gpus_per_node topology capacity nodes labels taints mig time_sharing
+_MISLEADING = """machine gpu gpus_per_node topology capacity labels taints mig time_sharing
     gpu_direct extra_networks local_ssds"""
 """The keys from which slots, selectors, tolerations or most of a price follow."""
 

@@ -155,7 +155,7 @@ def hosting(fleet: FleetSpec, cluster: str, pool: str) -> Hosting:
     common = Hosting(
         gpu_driver="/usr/local/nvidia/lib64",
         jobset=spec.has_jobset(),
-        buckets={"jobs": spec.buckets.jobs, "builds": spec.buckets.builds},
+        buckets={**dict.fromkeys(spec.buckets.new()), **spec.buckets.own()},
         bucket_claim=None if spec.existing else bool(spec.buckets.mount),
     )
     if not (own := spec.pools.get(pool)):

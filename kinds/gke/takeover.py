@@ -11,6 +11,7 @@ from accelfleet.config.gke.cluster import GkeSpec
 from accelfleet.config.gke.labels import NETWORK_PROFILE_LABEL
 from accelfleet.config.gke.pool import GkePoolSpec, selection_problem
 from accelfleet.kinds import takeover
+from accelfleet.kinds.common import name_of
 from accelfleet.kinds.gke import facts
 from accelfleet.kinds.gke.holdings import NODE_POOL, is_adopted, path_of
 from accelfleet.kinds.gke.preflight import Deployed
@@ -52,7 +53,7 @@ def decide(
     """`records` are the stack's state, or None if that could not be read."""
     decision, home, cluster = Decision(), spec.home_zone(gcp), path_of(name, spec, gcp)
     held = {
-        record.get("id"): record.get("inputs") or {}
+        record.get("id"): record
         for record in records or ()
         if record["type"] == NODE_POOL.token
         and not (record.get("external") or record.get("delete"))
@@ -61,7 +62,10 @@ def decide(
     others = {n: one for n, one in site.every.items() if f"{cluster}/nodePools/{n}" not in held}
     for key, pool in spec.pools.items():
         paths = {one: f"{cluster}/nodePools/{one}" for one in pool.node_pools(key)}
-        inputs = {one: held[path] for one, path in paths.items() if path in held}
+        own_records = {one: held[path] for one, path in paths.items() if path in held}
+        inputs = {one: record.get("inputs") or {} for one, record in own_records.items()}
+        homes = {name_of(record["parent"]) for record in own_records.values()}
+        other = min(homes - {f"{name}/{pool.first_name(key)}"}, default=None)
         if not (pool.made_elsewhere or any(map(is_adopted, inputs.values()))):
             continue
         where = (name, "pools", key)
@@ -75,7 +79,7 @@ def decide(
         elif not site.known:
             decision.handlings |= dict.fromkeys(paths, Handling(Treatment.OBSERVE))
         else:
-            own = _of_pool(key, pool, paths, inputs, site, home, gcp.project)
+            own = _of_pool(key, pool, paths, inputs, site, home, gcp.project, other)
             own.findings += _selected_too(key, pool, others)
             decision.handlings |= own.handlings
             decision.refusals += (one.under(*where) for one in dict.fromkeys(own.refusals))
@@ -94,6 +98,7 @@ def _of_pool(
     site: Deployed,
     home: str,
     project: str,
+    held_as: str | None,
 ) -> Decision:
     decision, sightings = Decision(), dict[str, Sighting]()
     for name, vms in pool.node_pools(key).items():
@@ -115,6 +120,7 @@ def _of_pool(
             name=f"node pool {name!r}",
             tenure=tenure,
             exists=bool(live),
+            held_as=held_as if name in inputs else None,
             differences=differences,
             unadoptable=[*unadoptable(live)] if live else (),
         )

@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 
 from accelfleet import kinds
 from accelfleet.config.fleet import FleetSpec
+from accelfleet.kinds import billed_objects
 from accelfleet.kinds.common import FLEET_TYPE
 from accelfleet.kinds.holding import FILESYSTEM_STORE, Holding, Resource
 from accelfleet.plan.guard.losses import Loss
@@ -50,11 +51,28 @@ def unapplied(held: Sequence[Holding], declared: Iterable[Holding]) -> list[str]
     return list(dict.fromkeys(why for was, now in pairs if now for why in _less_safe(was, now)))
 
 
+def disowned(held: Iterable[Holding], fleet: FleetSpec) -> list[str]:
+    """What the stack would delete although the file, under any name, says that it is not ours."""
+    pools = {one.whereabouts: one.name for one in kinds.unmanaged(fleet)}
+    stores = {id_ for *_, id_ in billed_objects.borrowed(fleet)}
+    causes = []
+    for one in held:
+        if one.sort.role == "pool" and (name := pools.get(one.whereabouts)):
+            causes.append(
+                f"{name} has `managed: false`, and the stack still holds it. Run `up` to hand it "
+                "back, and then `destroy`."
+            )
+        elif one.sort.is_filesystem and one.place.get("id") in stores and not one.retained:
+            causes.append(
+                f"The file names {one.place['id']} as `existing`, and this stack would delete it. "
+                "To delete it, put `filesystem` back as it was."
+            )
+    return list(dict.fromkeys(causes))
+
+
 def _less_safe(state: Holding, file: Holding) -> Iterator[str]:
     if state.sort.role in ("cluster", "request") and file.retained and not state.retained:
         yield f"{state.name} has `retain: true`"
-    elif file.is_unmanaged:
-        yield f"{state.name} has `managed: false`"
     elif state.sort.store and not state.cluster and file.retained and not state.retained:
         yield f"{state.name} keeps its {state.sort.noun}, as it has no `buckets.force_destroy`"
     elif state.sort.kept_by_cloud(file) > state.sort.kept_by_cloud(state):

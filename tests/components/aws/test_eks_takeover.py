@@ -49,13 +49,14 @@ def test_pools_that_another_tool_owns_get_nothing_and_draw_on_no_quota(account):
 def test_a_file_that_no_longer_describes_such_a_pool_is_told(warnings):
     foreign.make("general", "h100")
     fleet = imported(adopt=False)
-    pools_of(fleet)["general"]["disk_gib"] = 90
+    pools_of(fleet)["general"] |= {"disk_gib": 90, "nodes": 3}
     run(fleet)
     assert "The file has `disk_gib: 90`, and the pool has `disk_gib: 80`" in " ".join(warnings)
-    pools_of(fleet)["h100"] |= {"nodes": 3, "taints": []}
+    assert "The file has `nodes: 3`, and the pool has `nodes: 2`" in " ".join(warnings)
+    pools_of(fleet)["h100"]["taints"] = []
     pools_of(fleet)["general"]["cloud_name"] = "gone"
     text = refusal(fleet)
-    for words in ("`nodes: 2`", "nvidia.com/gpu=true:NoSchedule", "has no node group 'gone'"):
+    for words in ("nvidia.com/gpu=true:NoSchedule", "has no node group 'gone'"):
         assert words in text
 
 

@@ -60,8 +60,9 @@ def test_an_adoption_that_would_change_something_is_refused(lab, key, edit, word
 def test_a_stale_file_stops_an_unmanaged_pool_only_where_it_misleads(lab):
     fleet = imported(adopt=False).fleet
     pools_in(fleet)["l4"]["gpu_driver"] = "default"
-    run(fleet)
     pools_in(fleet)["l4"]["nodes"] = 4
+    run(fleet)
+    pools_in(fleet)["l4"]["capacity"] = "spot"
     with pytest.raises(pulumi.RunError, match="does not change this pool"):
         run(fleet)
 

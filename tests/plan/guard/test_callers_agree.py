@@ -216,6 +216,7 @@ CASES = [
     ),
     ("gke", "gcp.project: acme-two", WHOLE),
     ("gke", "C.existing: us-central1/prod", WHOLE),
+    ("gke", "C.pools.s: {tpu: v5p-16} then C.pools.s.cloud_names: [other]", "c/s"),
     ("gke", "C.network.nodes_cidr: 10.1.0.0/19", WHOLE),
     ("gke", "C.zone: us-central1-b, C.network.pods_cidr: 10.96.0.0/11", "c=unknown c/p c/system"),
     ("gke", "C.version: '1.36', P.version: '1.35' then P.version: '1.36'", "c/p=recreated"),
@@ -282,7 +283,8 @@ CASES = [
 ]
 NOT_TRIED = [
     "filesystem",  # Each key below it has a row of its own.
-    "kind region network fleet.name fleet.aws.region",  # It needs an `existing` cluster to show.
+    "kind region network existing fleet.name fleet.aws.region",  # Only on an `existing` cluster.
+    "managed adopt",  # It needs live pools, which tests/oracle/test_takeover.py has.
     "overrides",  # They do not reach a namespace.
     "slices",  # Sizes are compared apart from settings.
 ]
