@@ -13,6 +13,7 @@ import os
 import signal
 import socket
 import sys
+from itertools import dropwhile
 
 SERVER = "ACCELFLEET_TEST_SERVER"
 """Holds the path of the server's socket. Without it, every process starts as it does for a user."""
@@ -35,7 +36,7 @@ def _interpreter():
 
 def hand_over():
     """At start-up, have the server run this process if it can. This returns only if it cannot."""
-    words = [word for word in sys.orig_argv[1:] if word not in ("-u", "-P")] or [""]
+    words = list(dropwhile(("-u", "-P").__contains__, sys.orig_argv[1:])) or [""]
     modules = ["pulumi.dynamic", "pip", *["accelfleet.cli"] * (COMMAND in os.environ)]
     if not (
         words[0].endswith("pulumi-language-python-exec")
