@@ -157,7 +157,13 @@ def test_a_guarantee_on_a_fitted_pool_is_taken_back_from_a_borrower(queue):
     queue.placed("blue", "both", 2)
     queue.send("back", "red", "a100", nodes=1)
     eventually(lambda: queue.state("blue", "both") == "Preempted")
-    queue.kube.clear("v1", "Pod", "team-blue")  # As their kubelets would.
+
+    def is_back():
+        """End the borrower's pods as kubelets would. Its Job makes more until it is suspended."""
+        queue.kube.clear("v1", "Pod", "team-blue")
+        return any(pod["spec"].get("nodeName") for pod in queue.kube.items("v1", "Pod", "team-red"))
+
+    eventually(is_back)
     queue.placed("red", "back")
 
 
