@@ -77,10 +77,9 @@ def _server():
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_runtest_setup(item):
-    """The engine's Python processes are forked from a server, unless the test is marked `cold`."""
+    """The engine's Python processes are forked from a server."""
     os.environ.pop(SERVER, None)
-    wanted = item.get_closest_marker("engine") and not item.get_closest_marker("cold")
-    if wanted and sys.platform == "linux":
+    if item.get_closest_marker("engine") and sys.platform == "linux":
         os.environ[SERVER] = _server()
 
 

@@ -11,7 +11,7 @@ from support import pages
 from support.inventory import inventory
 from support.tools import ROOT
 
-pytestmark = [pytest.mark.engine, pytest.mark.cold]
+pytestmark = pytest.mark.engine
 
 ZONE = "projects/my-ml-project/locations/us-west4-a"
 

@@ -54,7 +54,7 @@ def reserved(name="c/p", **changes):
         pool(4, 4, "InService", unhealthy={"Terminating:Wait": 1}) | reserved(ends=None),
         pool(4, 4, "RECONCILING") | reserved(),
         pool(0, 2) | {"capacity": "queued"},
-        pool(0, 2, managed=False),
+        pool(0, 2, managed=False, in_fleet=False),
         pool(0, 0) | reserved(state="waiting", in_use=0) | {"least": 4},
         pool(0, 4) | reserved(starts=NOW + DAY, in_use=0),
         reserved(ends=NOW + 2 * DAY) | {"within": DAY},

@@ -30,7 +30,7 @@ _LIBRARIES = (
 
 def _interpreter():
     """What was settled when Python started, and so has to be the same in the server."""
-    read = ("PYTHONPATH", "PYTHONIOENCODING", "PYTHONUTF8", "PYTHONWARNINGS", "LANG", "LC_ALL")
+    read = ("PYTHONIOENCODING", "PYTHONUTF8", "PYTHONWARNINGS", "LANG", "LC_ALL")
     return [sys.prefix, sys.warnoptions, *map(os.environ.get, read)]
 
 
@@ -47,7 +47,9 @@ def hand_over():
         if SERVER not in os.environ or server.connect_ex(os.environ[SERVER]):
             return
         variables = {key: value for key, value in os.environ.items() if key != COMMAND}
-        request = [_interpreter(), words, variables, os.getcwd(), sys.flags.safe_path, os.getpid()]
+        home = os.getcwd() if words[0] == "-m" else os.path.dirname(words[0])
+        path = sys.path if sys.flags.safe_path else [home, *sys.path]
+        request = [_interpreter(), words, variables, os.getcwd(), path, os.getpid()]
         socket.send_fds(server, [marshal.dumps(request)], [0, 1, 2])
         if not (fork := server.recv(32)):
             return
@@ -143,13 +145,12 @@ def _become(variables, folder, stub_pid, streams):
     psutil.Process.parent = lambda one: psutil.Process(stub_pid) if one.pid == me else parent(one)
 
 
-def _run(words, safe_path):
+def _run(words):
     """Run a script or module as Python would, and give its exit status."""
     import runpy
 
     is_module = words[0] == "-m"
     sys.argv = words[is_module:]
-    sys.path[:0] = [] if safe_path else [os.getcwd() if is_module else os.path.dirname(words[0])]
     try:
         if is_module:
             runpy.run_module(words[1], run_name="__main__", alter_sys=True)
@@ -173,14 +174,14 @@ def serve(path):
     _preload()
     stub = _accept(path)
     message, streams, _, _ = socket.recv_fds(stub, 1 << 18, 3)
-    interpreter, words, variables, folder, safe_path, stub_pid = marshal.loads(message)
+    interpreter, words, variables, folder, sys.path[:], stub_pid = marshal.loads(message)
     if interpreter != _interpreter():
         os._exit(0)
     if fork := os.fork():
         _watch(stub, fork, streams)
     stub.close()
     _become(variables, folder, stub_pid, streams)
-    status = _run(words, safe_path)
+    status = _run(words)
     # Python's own exit would go on to free all that the server has loaded, page by page.
     threading._shutdown()
     atexit._run_exitfuncs()
