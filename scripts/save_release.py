@@ -39,12 +39,15 @@ def main() -> None:
     parser.add_argument("name", nargs="?", default=version("accelfleet"), help="the new folder")
     parser.add_argument("--fleets", type=Path, default=STACKS, help="a folder of fleet files")
     parser.add_argument("--sold-out", nargs="*", default=[], help="what has no stock during `up`")
+    parser.add_argument("--cloud", type=Path, help="a sandbox's cloud.json to start from")
     options = parser.parse_args()
     release = RELEASED / options.name
     # The other examples have every type of resource that these two have.
     shutil.copytree(options.fleets, release, ignore=shutil.ignore_patterns("aws.yaml", "gcp.yaml"))
     for example in sorted(release.glob("*.yaml")):
         with tempfile.TemporaryDirectory() as folder:
+            if options.cloud:
+                shutil.copy(options.cloud, Path(folder, "cloud.json"))
             save(example, Path(folder), options.sold_out)
 
 

@@ -139,7 +139,8 @@ def _settle(fleet: Json, cluster: Json, names: Mapping[str, str], source: Source
             del own[key]
             source.root["nodegroups"][names[key]].leave(f"A fleet would refuse it. {message}")
     causes = (
-        " ".join(map(str, source.left())) or "If it has HyperPod's nodes, import hyperpod:NAME."
+        " ".join(str(one) for one in source.left() if one.why)
+        or "If it has HyperPod's nodes, import hyperpod:NAME."
     )
     source.root.refuse(f"The cluster has no managed node group that could be a pool. {causes}")
 
