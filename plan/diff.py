@@ -36,6 +36,9 @@ def diff(old: FleetSpec, new: FleetSpec, old_files: Files = None, new_files: Fil
     chosen, doubts = fallbacks.aligned(old, new, moved)
     old, new = old.under(Standing(at=at)), new.under(Standing(at=at, choices=chosen))
     before, after = kinds.declared(old, old_files), kinds.declared(new, new_files)
+    # A pool that another tool owns leaves only the file, so that is no saving.
+    staying = {one.key for one in after}
+    before = [one for one in before if one.key in staying or not one.is_unmanaged]
     edited = edits.between(old, new, old_files, new_files)
     quotas = (quotas_of(old), quotas_of(new))
     plan = make_plan(new.name, before, after, quotas=quotas, edits=edited)

@@ -180,7 +180,7 @@ def _on_gke(fleet: FleetSpec, key: str, spec: GkeSpec) -> Iterator[ManagedObject
         yield ManagedObject(f"the GKE cluster {name!r}", where, (*path, "cloud_name"))
     for own, pool in spec.pools.items():
         fix = "Set this pool to null, or give it a `cloud_name` of its own."
-        for physical in pool.node_pools(own):
+        for physical in pool.node_pools(own) if pool.managed else ():
             what = f"the node pool {physical!r} of {where[1]}"
             yield ManagedObject(
                 what, where, (*path, "pools", own) if spec.existing else (*path, "cloud_name"), fix

@@ -9,10 +9,11 @@ from types import SimpleNamespace
 
 import pytest
 
-from accelfleet.config import parse_fleet
+from accelfleet.config import FleetError, load_fleet, parse_fleet
 from accelfleet.deploy import BadRequest, PlanFailed, Protected
 from accelfleet.kinds.aws.holdings import FILESYSTEM
 from accelfleet.kinds.holding import Holding
+from accelfleet.plan.diff import diff
 from accelfleet.plan.guard import keeping
 from accelfleet.plan.steps import from_events
 from accelfleet.sandbox import record
@@ -123,3 +124,25 @@ def test_destroy_deletes_no_file_system_that_the_file_calls_existing(retained, c
     fleet = parse_fleet({"name": "f", "aws": {"region": "us-east-2"}, "clusters": {"c": cluster}})
     held = Holding("c", FILESYSTEM, place={"id": id_, "region": "us-east-2"}, retained=retained)
     assert len(keeping.disowned([held], fleet)) == causes
+
+
+def on_gke(**pools):
+    cluster = {"kind": "gke", "existing": "us-central1/lab", "pools": pools}
+    gcp = {"project": "acme-ml", "zone": "us-central1-a"}
+    return {"name": "f", "gcp": gcp, "clusters": {"c": cluster}}
+
+
+def test_to_drop_it_from_the_file_is_no_loss_and_no_saving():
+    kept = {"gpu": "l4", "managed": False}
+    plan = diff(parse_fleet(on_gke(a=kept, b=kept)), parse_fleet(on_gke(a=kept)))
+    assert (plan.losses, [one.name for one in plan.capacity]) == ([], ["c/a"])
+    assert plan.cost.before == plan.cost.after
+
+
+def test_two_fleets_may_read_one_pool_and_only_one_may_adopt_it(tmp_path):
+    (overlay := tmp_path / "other.yaml").write_text("extends: base.yaml\nname: other\n")
+    (tmp_path / "base.yaml").write_text(json.dumps(on_gke(a={"gpu": "l4", "managed": False})))
+    assert load_fleet(overlay).name == "other"
+    (tmp_path / "base.yaml").write_text(json.dumps(on_gke(a={"gpu": "l4", "adopt": True})))
+    with pytest.raises(FleetError, match="would both manage the node pool 'a'"):
+        load_fleet(overlay)
