@@ -10,6 +10,7 @@ from accelfleet.clouds.clients import Clouds, Place
 from accelfleet.clouds.errors import Busy
 from accelfleet.clouds.waiting import patiently
 from accelfleet.config.data import Json, at, revealed
+from accelfleet.deploy import interrupted_objects
 from accelfleet.deploy.engine import reading_only, temporary
 from accelfleet.deploy.engine.events import Event
 from accelfleet.deploy.engine.lock import unlocked
@@ -105,7 +106,11 @@ def _note(operation: Json, resources: list[Json], clouds: Clouds) -> str | None:
         one["urn"] == resource["urn"] and "pendingReplacement" not in one for one in resources
     )
     inputs, region = revealed(resource["inputs"]), _region_of(resource, resources)
-    if not held and (id_ := interrupted.made_by(clouds, token, inputs, region)):
+    if not held and token.startswith("kubernetes:"):
+        if made := interrupted_objects.made_by(resource, resources):
+            _record(resources, {**resource, **made, "initErrors": [_UNREAD]})
+            return recorded
+    elif not held and (id_ := interrupted.made_by(clouds, token, inputs, region)):
         # The provider removes GKE's first pool last, so the next update must still do that.
         outputs = without(resource["inputs"], ["removeDefaultNodePool"])
         _record(resources, {**resource, "id": id_, "outputs": outputs, "initErrors": [_UNREAD]})

@@ -39,8 +39,8 @@ def made_by(clouds: Clouds, token: str, inputs: Json, region: Place | None = Non
 
 def unfinished(clouds: Clouds, token: str, id_: str, inputs: Json, region: Place) -> str | None:
     """Its status, while it is too early to read it. A pool may wait days for stock, so is read."""
-    sort = native(token)
-    assert sort
+    if not (sort := native(token)) or not (sort.created or sort is FILESYSTEM):
+        return None
     if sort is FILESYSTEM:
         status = (file_system_made_from(clouds.aws(region), inputs) or {}).get("Lifecycle")
     else:

@@ -37,6 +37,16 @@ def name_of(item: Json) -> str:
     return str(at(item, "metadata.name"))
 
 
+def plural_of(kind: str) -> str:
+    return re.sub("ys$", "ies", kind.lower() + ("es" if kind.endswith("s") else "s"))
+
+
+def pulumis_manager(item: Json) -> str | None:
+    """The field manager under which Pulumi has written an object, if it has."""
+    managers = (str(one.get("manager")) for one in items_at(item, "metadata.managedFields"))
+    return next((one for one in managers if one.startswith("pulumi-kubernetes")), None)
+
+
 def labels_of(item: Json) -> Json:
     return dict(at(item, "metadata.labels") or {})
 
@@ -76,11 +86,10 @@ class Occupants:
 
     def _listed(self, kind: str) -> tuple[str | None, list[Json]]:
         if kind not in self._lists:
-            plural = re.sub("ys$", "ies", kind.lower() + ("es" if kind.endswith("s") else "s"))
             found: tuple[str | None, list[Json]] = None, []
             for version in _VERSIONS[kind]:
                 with suppress(NotServed):
-                    found = version, self.api.listed(version, plural)
+                    found = version, self.api.listed(version, plural_of(kind))
                     break
             self._lists[kind] = found
         return self._lists[kind]
@@ -182,6 +191,5 @@ def _pool_of(flavor: Json) -> str | None:
 
 
 def _is_pulumis(item: Json) -> bool:
-    managers = (str(one.get("manager")) for one in items_at(item, "metadata.managedFields"))
     labelled = labels_of(item).get("app.kubernetes.io/managed-by") == "pulumi"
-    return labelled or any(one.startswith("pulumi-kubernetes") for one in managers)
+    return labelled or bool(pulumis_manager(item))

@@ -110,7 +110,7 @@ class Applied(Backing):
 
 
 class _Release(Applied):
-    """Of a chart's objects, only the controllers of Kueue and JobSet are kept."""
+    """Beside Helm's own record, only the controllers of Kueue and JobSet are kept."""
 
     def _objects(self, resource: ProviderSide) -> list[Json]:
         name, namespace = resource.state["name"], resource.state.get("namespace") or "default"
@@ -118,10 +118,15 @@ class _Release(Applied):
         own = {"apiVersion": self.api_version, "kind": self.kind, "metadata": metadata}
         program = str(resource.state.get("chart")).rpartition("/")[2]
         config = dig(resource.state, "values.managerConfig.controllerManagerConfigYaml")
+        revision = {
+            "name": f"sh.helm.release.v1.{name}.v1",
+            "labels": {"owner": "helm", "name": name, "status": "deployed"},
+        }
+        secret = {"apiVersion": "v1", "kind": "Secret", "metadata": metadata | revision}
         if program not in ("kueue", "jobset"):
-            return [own]
+            return [own, secret]
         version = str(resource.state.get("version"))
-        return [own, *controllers.running(program, namespace, version, config or "{}")]
+        return [own, secret, *controllers.running(program, namespace, version, config or "{}")]
 
     def _collide(self, new: ProviderSide, item: Json) -> None:
         cause = f"Helm cannot install {new.state['name']} over what is already in the cluster."
