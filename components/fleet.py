@@ -1,6 +1,5 @@
 """A whole fleet, composed of one component for each cluster and TPU request."""
 
-import json
 import operator
 from collections.abc import Callable
 from functools import cache, partial
@@ -16,7 +15,7 @@ from accelfleet.components.composing import composable
 from accelfleet.components.recording import Recorder
 from accelfleet.components.swap_marks import after_marks
 from accelfleet.config.file.errors import FleetError
-from accelfleet.config.file.loader import handed_over, load, parse_fleet
+from accelfleet.config.file.loader import handed_over, of_setting
 from accelfleet.config.fleet import FleetSpec
 from accelfleet.config.gke.cluster import GkeSpec
 from accelfleet.config.names import Named
@@ -210,12 +209,10 @@ def _configured_spec() -> FleetSpec:
         raise pulumi.RunError(
             "This stack has no fleet. Name one with `pulumi config set accelfleet:fleet FILE`."
         )
-    if setting.startswith("{"):
-        return parse_fleet(json.loads(setting), "accelfleet:fleet")
-    loaded = load(setting)
-    for warning in loaded.merge_warnings:
+    fleet, warnings = of_setting(setting)
+    for warning in warnings:
         pulumi.log.warn(str(warning))
-    return loaded.fleet
+    return fleet
 
 
 def _plain(model: BaseModel) -> dict[str, Any]:

@@ -9,10 +9,9 @@ from accelfleet.clouds.errors import CloudError
 from accelfleet.clouds.kubernetes import Kubernetes
 from accelfleet.config.data import Json, at, revealed
 from accelfleet.deploy.clusters import reader_of
+from accelfleet.kinds.common import RELEASE_TYPE
 from accelfleet.kinds.occupants import plural_of, pulumis_manager
 from accelfleet.plan.steps import resources_of
-
-_RELEASE = "kubernetes:helm.sh/v3:Release"
 
 
 def made_by(pending: Json, records: list[Json]) -> Json | None:
@@ -22,7 +21,9 @@ def made_by(pending: Json, records: list[Json]) -> Json | None:
     api, inputs = reader_of(found[-1]) if found else None, revealed(pending["inputs"])
     if api and not pending["type"].endswith("Patch"):  # A patch is simply sent again.
         with suppress(CloudError):
-            made = _release(api, inputs) if pending["type"] == _RELEASE else _object(api, inputs)
+            made = (
+                _release(api, inputs) if pending["type"] == RELEASE_TYPE else _object(api, inputs)
+            )
             return {"id": made[0], "outputs": pending["inputs"] | made[1]} if made else None
     return None
 

@@ -19,6 +19,7 @@ from accelfleet.dynamic_providers.ownership import this_stack
 from accelfleet.kinds import names, read_all
 from accelfleet.kinds.aws import effective
 from accelfleet.kinds.common import FLEET_TYPE, LEDGER_TYPE, name_of
+from accelfleet.kinds.gke.takeover import at_odds
 from accelfleet.kinds.holding import Holding, Resource
 from accelfleet.plan import expiry, swaps
 from accelfleet.plan.guard import applied, budget, keeping, ledger, migrate, renames
@@ -79,9 +80,9 @@ def facts(name: str, fleet: FleetSpec) -> Json:
     records = process.resources(stack) or []
     edited = []
     _BUILT.add(name)
+    state = Stack.of(without_secrets(records), name, todays)
     if not any(one["type"] == LEDGER_TYPE and name_of(one["urn"]) == name for one in records):
         # What this release states is encrypted. An earlier one left it readable.
-        state = Stack.of(without_secrets(records), name, todays)
         edited = [
             [e.name, e.key]
             for e in applied.edits_since(state.resources, state.held, fleet)
@@ -94,6 +95,7 @@ def facts(name: str, fleet: FleetSpec) -> Json:
         "built": sorted(_BUILT),
         "outline": migrate.outline_of_fleet(fleet).stored,
         "edited": edited,
+        "at_odds": list(at_odds(fleet, state.held)) if is_known(fleet) else [],
         "protected": sorted(keeping.protected_in_file(fleet)),
         "named": list(budget.paths_of(fleet)),
     }
@@ -129,7 +131,7 @@ def refusals(olds: Json, news: Json, run: Json) -> Iterator[str]:
         return
     protected = run.get("protected") or (), keeping.protected_in_state(stack.resources)
     if is_on(olds, news) or any(protected):
-        before, after, live = sides(olds, news, stack)
+        before, after, live = sides(olds, news, stack, run.get("at_odds") or ())
         if stopped := keeping.protections(given_up(before, after, live), *protected):
             yield "\n".join([*stopped, "Nothing was changed."])
         elif is_on(olds, news):
@@ -144,8 +146,13 @@ def refusals(olds: Json, news: Json, run: Json) -> Iterator[str]:
         yield from ledger_budget.refusals(olds, news, stack.resources, run["named"], clouds)
 
 
-def sides(olds: Json, news: Json, stack: Stack) -> tuple[list[Holding], list[Holding], Readings]:
-    """What is held, what the file asks for, and what the cloud says of all that is at stake."""
+def sides(
+    olds: Json, news: Json, stack: Stack, odd: Sequence[Sequence[str]] = ()
+) -> tuple[list[Holding], list[Holding], Readings]:
+    """What is held, what the file asks for, and what the cloud says of all that is at stake.
+
+    `odd` has the pools and keys for which the state differs from the file.
+    """
     # A provider sends a fixed size again whenever it has noticed another, which is not seen here.
     after = [
         replace(one, sends_size=one.fixed_size is not None)
@@ -153,6 +160,10 @@ def sides(olds: Json, news: Json, stack: Stack) -> tuple[list[Holding], list[Hol
     ]
     before = names.aligned(migrate.of_ledger(olds, stack.resources).holdings, after)
     before = ledger.as_the_state_has_it(before, after, stack.holdings)
+    before = [
+        replace(one, settings={**one.settings, **{k: "held" for n, k in odd if n == one.name}})
+        for one in before
+    ]
     # What is new to the ledger may run already, if it is adopted or is older than the ledger.
     known, deployed = {one.key for one in before}, {one.name for one in stack.holdings}
     found = [

@@ -17,7 +17,6 @@ from accelfleet.config.data import Json, at, digest
 from accelfleet.config.fleet import FleetSpec
 from accelfleet.config.pending import is_known
 from accelfleet.dynamic_providers import guard, permit, process
-from accelfleet.dynamic_providers.process import engine_process
 from accelfleet.kinds import names
 from accelfleet.kinds.holding import Holding
 from accelfleet.plan.guard import ledger, migrate
@@ -162,8 +161,7 @@ def inputs_of(fleet: FleetSpec, record: Record, providers: Mapping[str, str | No
 
 
 def _is_targeted(urn: str) -> bool:
-    engine = engine_process()
-    words = engine.cmdline() if engine else []
+    words = process.command_line()
     excludes = any(word.startswith("--exclude") for word in words)
     return any(word.endswith(urn) for word in words) and not excludes
 

@@ -65,10 +65,27 @@ def run_id() -> str | None:
 
 def is_limited() -> bool:
     """Whether the update leaves some resources out. Only the engine's command line says so."""
+    return any(word.startswith(("--target", "-t", "--exclude")) for word in command_line())
+
+
+def is_destroying() -> bool:
+    """Whether the engine runs `destroy`, under any of that command's names."""
+    return not {"destroy", "down", "dn"}.isdisjoint(command_line())
+
+
+def command_line() -> list[str]:
     with suppress(psutil.Error):
         if engine := engine_process():
-            return any(w.startswith(("--target", "-t", "--exclude")) for w in engine.cmdline())
-    return False
+            return engine.cmdline()
+    return []
+
+
+@cache
+def engine_version() -> tuple[int, ...]:
+    """Major and minor. An inline program has the engine that is on its PATH."""
+    engine = engine_process()
+    said = subprocess.check_output([engine.exe() if engine else "pulumi", "version"], text=True)
+    return tuple(map(int, said.removeprefix("v").split(".")[:2]))
 
 
 def folder() -> Path:

@@ -44,6 +44,7 @@ HARMLESS_TYPES = """
     kubernetes:admissionregistration.k8s.io/* kubernetes:core/v1:NamespacePatch
     pulumi-python:dynamic/accelfleet:Setting pulumi-python:dynamic/accelfleet:LogGroup
     pulumi-python:dynamic/accelfleet:NodeTags pulumi-python:dynamic/accelfleet:VpcSweep
+    pulumi-python:dynamic/accelfleet:Adoption
     kubernetes:karpenter.sagemaker.amazonaws.com/* kubernetes:core/v1:ServiceAccount
 """.split()  # noqa: SIM905
 """These hold no capacity and no data. Where replacing one costs some, the engine also replaces

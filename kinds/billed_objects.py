@@ -149,8 +149,7 @@ def _borrowed_on_gcp(name: str, spec: GkeSpec, gcp: GcpSettings) -> Iterator[tup
         yield gke.CLUSTER.token, gke.path_of(name, spec, gcp)
     pools = _node_pools(name, spec, gcp, made_elsewhere=True)
     yield from ((gke.NODE_POOL.token, id_) for id_ in pools)
-    own = filter(None, (spec.buckets.jobs, spec.buckets.builds))
-    yield from ((gke.BUCKET.token, bucket) for bucket in own)
+    yield from ((gke.BUCKET.token, bucket) for bucket in spec.buckets.own().values())
 
 
 def makes_gateway(spec: Part) -> bool:

@@ -9,6 +9,7 @@ from accelfleet.config.outputs import PoolOutputs
 from accelfleet.kinds.holding import HARMLESS, RELEASED, Edit, Holding, Resource, stated
 
 FLEET_TYPE = "accelfleet:index:Fleet"
+RELEASE_TYPE = "kubernetes:helm.sh/v3:Release"
 LEDGER_TYPE = "pulumi-python:dynamic/accelfleet:Ledger"
 
 FLEET = (

@@ -15,7 +15,7 @@ RELEASED = ROOT / "tests" / "fixtures" / "released"
 SAVED = sorted(RELEASED.glob("*/*.yaml"))
 CREATED = (
     *(":Ledger", ":Setting", ":LogGroup", ":NodeTags", ":BucketPolicy", ":VpcSweep"),
-    *(":ValidatingAdmissionPolicy", ":ValidatingAdmissionPolicyBinding"),
+    *(":Adoption", ":ValidatingAdmissionPolicy", ":ValidatingAdmissionPolicyBinding"),
     "Patch",  # The setting without which Karpenter and task governance start no job.
 )
 UPDATED = {

@@ -22,9 +22,8 @@ from accelfleet.config.pending import is_known
 from accelfleet.config.takeover import Takeable
 from accelfleet.config.teams import Pools, Sharing
 from accelfleet.dynamic_providers import ownership, process
+from accelfleet.kinds.common import RELEASE_TYPE
 from accelfleet.kinds.occupants import Occupants, some
-
-_RELEASE = "kubernetes:helm.sh/v3:Release"
 
 
 def upserts(kueue: str, pools: Mapping[str, Takeable]) -> bool | None:
@@ -53,7 +52,7 @@ def recorded() -> list[Json] | None:
 
 def has_release(records: list[Json] | None, name: str) -> bool:
     return any(
-        one["type"] == _RELEASE and one["urn"].endswith(f"::{name}") for one in records or ()
+        one["type"] == RELEASE_TYPE and one["urn"].endswith(f"::{name}") for one in records or ()
     )
 
 

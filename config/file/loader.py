@@ -119,6 +119,14 @@ def load(
     return Loaded(fleet, files, top.path, document, named, scripts)
 
 
+def of_setting(setting: str) -> tuple[FleetSpec, list[Fault]]:
+    """The fleet that the stack setting `accelfleet:fleet` names or holds, and `merge_warnings`."""
+    if setting.startswith("{"):
+        return parse_fleet(json.loads(setting), "accelfleet:fleet"), []
+    loaded = load(setting)
+    return loaded.fleet, loaded.merge_warnings
+
+
 def handed_over() -> Loaded | None:
     """In a Pulumi program, the fleet that `Loaded.hand_over` holds still, if there is one.
 

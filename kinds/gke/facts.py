@@ -22,6 +22,13 @@ from accelfleet.kinds.takeover import Difference
 
 GKES_TAINTS = [f"{DEVICES[kind]}=present:NoSchedule" for kind in ("gpu", "tpu")]
 """GKE puts these on nodes with accelerators, so a file need not list them."""
+MODES = {
+    "queued": "queuedProvisioning.enabled",
+    "flex-start": "config.flexStart",
+    "spot": "config.spot",
+    "preemptible": "config.preemptible",
+}
+"""The field that marks each way to buy. The first that a node pool has is its own."""
 _DRIVERS = {spelled: word for word, spelled in GPU_DRIVERS.items()}
 _MISLEADING = """machine gpu gpus_per_node topology capacity labels taints mig time_sharing
     gpu_direct extra_networks local_ssds"""
@@ -124,13 +131,7 @@ def topology_of(pool: Json) -> str | None:
 
 
 def _capacity(pool: Json, project: str) -> str | Json:
-    marks = {
-        "queuedProvisioning.enabled": "queued",
-        "config.flexStart": "flex-start",
-        "config.spot": "spot",
-        "config.preemptible": "preemptible",
-    }
-    if mode := next((mode for path, mode in marks.items() if at(pool, path)), None):
+    if mode := next((mode for mode, path in MODES.items() if at(pool, path)), None):
         return mode
     named = at(pool, "config.reservationAffinity.values")
     return _reservation(str(named[0]), project) if named else "on-demand"

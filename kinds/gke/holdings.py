@@ -221,17 +221,20 @@ def _named(physical: str, first: str, part: str) -> Json:
     return {} if physical == first + part else {"cloud_name": physical.removesuffix(part)}
 
 
+def machine_key(pool: str) -> str:
+    """The system pool rolls over to a new machine. Any other is replaced."""
+    return "system_machine" if pool == SYSTEM_POOL else "machine"
+
+
 def _settings(name: str, pool: GkePoolSpec, zones: list[str], account: str | None) -> Json:
     machine, chips = pool.gce_machine(), pool.tpu_slice()
     devices, capacity = machine.accelerator, pool.capacity
     # A reservation's location is the pool's zone, and is not sent.
     reservation = re.sub("/locations/[^/]+(?=/reservations/)", "", capacity.reservation or "")
-    # The system pool rolls over to a new machine. Any other is replaced.
-    key = "system_machine" if name == SYSTEM_POOL else "machine"
     return flat(_with_removals(pool.overrides)) | stated(
         pool,
         *("nodes", "slices", "machine", "tpu", "zones", "overrides", "cloud_name", "cloud_names"),
-        **{key: machine.name},
+        **{machine_key(name): machine.name},
         gpu=machine.gke_accelerator,
         gpus_per_node=devices and devices.per_node,
         topology=chips and chips.topology,

@@ -1,20 +1,23 @@
 """What an update does with each node pool of a cluster, from the state and the live pools."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from accelfleet.config.base import Finding, Problem
 from accelfleet.config.cluster import POOL_LABEL, Taint
 from accelfleet.config.data import Json, at, items_at
+from accelfleet.config.fleet import FleetSpec
 from accelfleet.config.gcp.settings import GcpSettings
 from accelfleet.config.gke.cluster import GkeSpec
 from accelfleet.config.gke.labels import NETWORK_PROFILE_LABEL
 from accelfleet.config.gke.pool import GkePoolSpec, selection_problem
+from accelfleet.config.outputs import Bounds
 from accelfleet.kinds import takeover
 from accelfleet.kinds.common import name_of
 from accelfleet.kinds.gke import facts
-from accelfleet.kinds.gke.holdings import NODE_POOL, is_adopted, path_of
+from accelfleet.kinds.gke.holdings import NODE_POOL, is_adopted, machine_key, path_of
 from accelfleet.kinds.gke.preflight import Deployed
+from accelfleet.kinds.holding import Holding, Resource
 from accelfleet.kinds.live import Live
 from accelfleet.kinds.takeover import Sighting, Tenure, Treatment
 
@@ -35,6 +38,8 @@ class Handling:
     was_adopted: bool = False
     knows_taints: bool = False
     """The state has taints for it. An import records none."""
+    readable_metadata: Json | None = field(default=None, repr=False)
+    """Its metadata as the state has it, where what is encrypted reads as ciphertext."""
 
 
 @dataclass
@@ -133,6 +138,7 @@ def _of_pool(
             site.pools.get(name),
             was_adopted=seen.tenure is Tenure.ADOPTED,
             knows_taints=bool(items_at(inputs.get(name), "nodeConfig.taints")),
+            readable_metadata=at(inputs.get(name), "nodeConfig.metadata"),
         )
         if pool.managed and not seen.exists and (adopted or (inputs and name not in inputs)):
             # A slice that a pool in service lacks is made like the others.
@@ -148,6 +154,27 @@ def _of_pool(
     if pool.made_elsewhere:
         decision.refusals += _lone_slice(key, pool, site)
     return decision
+
+
+def at_odds(fleet: FleetSpec, held: Iterable[tuple[Resource, Holding]]) -> Iterator[list[str]]:
+    """Each pool and key for which the state has other machines than the file.
+
+    A refresh records what was changed by hand, and the next update would undo that with new nodes.
+    """
+    for resource, one in held:
+        name, _, key = one.name.partition("/")
+        spec = fleet.clusters.get(name)
+        if not (one.sort is NODE_POOL and isinstance(spec, GkeSpec) and fleet.gcp):
+            continue
+        home = spec.home_zone(fleet.gcp)
+        if not ((pool := spec.all_pools(home).get(key)) and pool.managed):
+            continue
+        if is_adopted(resource.inputs):
+            recorded, vms = facts.as_recorded(resource.inputs), Bounds(min=0, max=0)
+            found = facts.differences(pool, vms, recorded, home, fleet.gcp.project)
+            yield from ([one.name, d.key] for d in found if d.replaces or d.key == "disk")
+        elif one.hardware not in (None, pool.gce_machine().name):
+            yield [one.name, machine_key(key)]
 
 
 def unadoptable(live: Live) -> Iterator[str]:
@@ -202,18 +229,13 @@ def others_selected(pool: GkePoolSpec, key: str, described: Mapping[str, Json]) 
         return []
     machine, chips = pool.gce_machine(), pool.tpu_slice()
     series, mode = machine.name.partition("-")[0], pool.capacity.mode
-    marks = {
-        "spot": "config.spot",
-        "flex-start": "config.flexStart",
-        "queued": "queuedProvisioning.enabled",
-    }
     return [
         name
         for name, other in described.items()
         if name not in own
         and str(at(other, "config.machineType")).partition("-")[0] == series
         and (not chips or facts.topology_of(other) == chips.topology)
-        and (mode not in marks or at(other, marks[mode]))
+        and (mode not in facts.MODES or at(other, facts.MODES[mode]))
     ]
 
 

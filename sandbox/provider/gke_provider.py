@@ -103,7 +103,10 @@ def _node_config(config: Properties) -> Properties:
 
 class _NodePool(Backing):
     name_input = "name"
-    read_back = ("nodeCount", "initialNodeCount", "placementPolicy.type", *_AUTOSCALERS_MOST)
+    read_back = (
+        *("nodeCount", "initialNodeCount", "placementPolicy.type", "nodeConfig.machineType"),
+        *_AUTOSCALERS_MOST,
+    )
 
     def create(self, cloud: FakeCloud, new: ProviderSide) -> None:
         if new.id in cloud.objects(KIND):
@@ -171,6 +174,8 @@ class _NodePool(Backing):
             live["placementPolicy"] = placement
         if resource.state.get("autoscaling") and dig(pool, "autoscaling.enabled") is False:
             live["autoscaling"] = {}
+        if (config := resource.state.get("nodeConfig")) and "machineType" in config:
+            live["nodeConfig"] = config | {"machineType": pool["config"]["machineType"]}
         return live | {"nodeCount": objects.size(cloud, pool)}
 
     def corrected(self, state: Properties) -> Properties:

@@ -2,6 +2,8 @@
 
 import shutil
 
+from accelfleet.sandbox.gcp import gke_objects
+from accelfleet.sandbox.store import Store
 from support import foreign_gke
 from support.foreign_gke import GCLOUD, PLACE, TERRAFORM, XPK
 from support.rehearsal import Deployed
@@ -25,6 +27,7 @@ def test_a_cluster_is_read_then_adopted_then_edited_and_guarded(rehearsal):
     for key in ("l4", "wide", "t4-spot", "lab-np"):
         lab.pools[key] |= {"managed": True, "adopt": True}
     lab.up()
+    assert not lab.stored_in_the_clear("hidden-metadata-value")
     lab.settled()
     assert (lab.nodes(), lab.live()) == (nodes, live)
 
@@ -101,9 +104,8 @@ def test_without_adopt_a_pool_keeps_its_nodes_until_other_machines_replace_them(
     assert lab.live()["lab-np-0"]["config"] == now["lab-np-0"]["config"]
 
 
-@SLOW
-def test_plain_pulumi_adopts_and_its_ledger_refuses_other_machines(rehearsal):
-    lab = Lab(rehearsal, [DEFAULT, L4])
+def test_plain_pulumi_adopts_and_loses_no_adopted_pool_unasked(rehearsal):
+    lab = Lab(rehearsal, [DEFAULT, L4, *TERRAFORM])
     nodes = lab.nodes()
     lab.import_("--adopt")
 
@@ -115,12 +117,26 @@ def test_plain_pulumi_adopts_and_its_ledger_refuses_other_machines(rehearsal):
     shutil.copy(ROOT / "__main__.py", rehearsal.folder)
     pulumi("stack", "init")
     pulumi("config", "set", "fleet", rehearsal.file)
-    pulumi("up", "--yes")
-    pulumi("up", "--yes", "--refresh", "--expect-no-changes")
-    lab.pools["l4"]["machine"] = "g2-standard-16"
+    pulumi("up", "--yes", "--skip-preview")
+    pulumi("up", "--yes", "--skip-preview", "--refresh", "--expect-no-changes")
+    assert not lab.stored_in_the_clear("hidden-metadata-value")
+    was, lab.pools["l4"]["machine"] = lab.pools["l4"]["machine"], "g2-standard-16"
     refused = pulumi("up", "--yes", status=None)
     assert refused.returncode and "main/l4" in refused.stdout
+
+    lab.pools["l4"]["machine"] = was
+    with Store(rehearsal.directory, 0).open() as cloud:
+        by_hand = gke_objects.stored_pool(cloud, f"{foreign_gke.PATH}/nodePools/l4")
+        by_hand["config"]["machineType"] = "g2-standard-16"
+    pulumi("refresh", "--yes", "--skip-preview")
+    refused = pulumi("up", "--yes", status=None)
+    assert "ACCELFLEET_ALLOW_LOSS=main/l4" in refused.stdout
     assert lab.nodes() == nodes
+
+    lab.pools["l4"] |= {"adopt": False, "managed": False}
+    refused = pulumi("destroy", "--yes", "--skip-preview", status=None)
+    assert refused.returncode and "main/l4 has `managed: false`" in refused.stdout
+    assert {node for node in nodes if node[0] == "l4"} <= lab.nodes()
 
 
 @SLOW

@@ -88,6 +88,11 @@ class Lab:
     def settled(self):
         self.cli("preview", "--expect-no-changes")
 
+    def stored_in_the_clear(self, text):
+        files = [one for one in (self.rehearsal.directory / "backend").rglob("*") if one.is_file()]
+        assert files
+        return [one for one in files if text.encode() in one.read_bytes()]
+
     def nodes(self):
         with Store(self.rehearsal.directory, 0).open() as cloud:
             return {(vm.labels["cloud.google.com/gke-nodepool"], vm.id) for vm in vms.every(cloud)}

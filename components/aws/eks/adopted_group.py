@@ -21,6 +21,7 @@ from accelfleet.config.base import Problem, merge
 from accelfleet.config.data import Json
 from accelfleet.config.eks.cluster import EksPoolSpec
 from accelfleet.config.eks.overrides import as_inputs
+from accelfleet.dynamic_providers.adoption import Adoption
 from accelfleet.kinds.aws.account_facts import Placement
 from accelfleet.kinds.eks.adopted import EMPTY_TAG, SECRET, is_kept_empty
 from accelfleet.kinds.eks.differences import as_sent
@@ -105,6 +106,7 @@ class AdoptedGroup(Pool):
                 custom_timeouts=timeouts.NODE_GROUP,
             ),
         )
+        Adoption(child, self.node_group, parent=self)
         self._look_after(child, spec, place, control_plane, own, balanced=spec.made_elsewhere)
 
 

@@ -14,6 +14,8 @@ from accelfleet.config.data import Json, at
 from accelfleet.config.gke.overrides import camel
 from accelfleet.config.gke.pool import GkePoolSpec
 from accelfleet.config.outputs import Bounds
+from accelfleet.dynamic_providers import process
+from accelfleet.importers.secrets import looks_secret
 from accelfleet.kinds.gke import facts
 from accelfleet.kinds.gke.takeover import Handling, wanted_labels, wanted_taints
 from accelfleet.kinds.live import Live
@@ -23,6 +25,8 @@ _NEVER_IGNORED = (
     "name project location initialNodeCount nodeCount autoscaling management nodeConfig"
 )
 """The provider keeps a count that the inputs leave out, and refuses to create a pool with both."""
+_IMPORTS_IN_THE_CLEAR = (3, 174)
+"""From this engine on, an import records the provider's inputs in place of the program's."""
 
 
 def arguments(
@@ -52,8 +56,11 @@ def arguments(
         edited.append("version")
     inputs["version"] = spec.version if "version" in edited else model.version
     inputs |= _sizes(vms, sizes, model, how.is_new) | _upkeep(spec, model, live, on_channel)
-    if metadata := config.get("metadata"):  # Start-up scripts may hold secrets.
+    if metadata := config.get("metadata"):
         config["metadata"] = {key: pulumi.Output.secret(text) for key, text in metadata.items()}
+        # An ignored input is recorded as the provider read it, which is in the clear.
+        if how.treatment is Treatment.IMPORT or how.readable_metadata == metadata:
+            edited.append("nodeConfig.metadata")
 
     # The provider records an imported pool's cluster by its name, and the state is read by
     # `location`. The path tells what a killed create made.
@@ -105,6 +112,15 @@ def problems(spec: GkePoolSpec, how: Handling) -> Iterator[Problem]:
             ("slices" if spec.tpu_slice() else "nodes",),
             f"A new node pool cannot be made like {name!r}, since Google's provider cannot send "
             f"its {', '.join(lacking)}. Create it with gcloud, and `up` then adopts it.",
+        )
+    metadata = at(inputs, "nodeConfig.metadata") or {}
+    secrets = [key for key, text in metadata.items() if looks_secret(key, text)]
+    if secrets and not how.is_new and process.engine_version() >= _IMPORTS_IN_THE_CLEAR:
+        yield Problem(
+            ("adopt",),
+            f"The metadata {secrets[0]!r} of the node pool {name!r} looks like a secret, and this "
+            "Pulumi engine would write it to the state unencrypted. Run this one `up` with an "
+            "engine from 3.125 to 3.173, or keep `managed: false`.",
         )
     if not how.is_new and merge(inputs, spec.overrides) != inputs:
         yield Problem(

@@ -118,7 +118,9 @@ class GkeCluster(Cluster):
             on_channel = bool(channel_of(site.cluster)) if site.cluster else None
             if not site.cluster and inputs.current().is_to_be_made(spec.existing):
                 cluster_id, on_channel = inputs.unknown(spec.existing), True
-            self.cluster = container.Cluster.get(name, cluster_id, self._child())
+            # The cluster's description has its pools' metadata, which may hold secrets.
+            read = self._child(additional_secret_outputs=["nodeConfig", "nodePools"])
+            self.cluster = container.Cluster.get(name, cluster_id, read)
             private_nodes = _private_by_default(self.cluster, site)
         else:
             assert account is not None

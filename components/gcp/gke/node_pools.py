@@ -17,6 +17,7 @@ from accelfleet.config.data import Json, at
 from accelfleet.config.gcp.settings import GcpSettings, region_of, short_name
 from accelfleet.config.gke.pool import GkePoolSpec, start_in_each
 from accelfleet.config.outputs import Bounds
+from accelfleet.dynamic_providers.adoption import Adoption
 from accelfleet.kinds.gke.preflight import Deployed
 from accelfleet.kinds.gke.takeover import Handling
 from accelfleet.kinds.live import Live
@@ -24,6 +25,9 @@ from accelfleet.kinds.takeover import Treatment
 
 _SET_BY_GKE = ["initialNodeCount", "nodeConfig.advancedMachineFeatures"]
 """GKE rewrites the first on a resize, and adds the second. A diff in either would replace."""
+
+_WITH_METADATA = ["nodeConfig"]
+"""Another tool may have put secrets in a pool's metadata, which the provider reads back."""
 
 _NEW_MACHINES = [
     "nodeLocations",
@@ -78,17 +82,21 @@ class NodePools(OrderedComponent):
             child, how = name + spec.part(index), hows[physical]
             if how.treatment is Treatment.HAND_BACK:
                 # To read what it had managed makes the engine give that up, with no delete.
-                container.NodePool.get(child, how.path, self._child())
+                container.NodePool.get(
+                    child, how.path, self._child(additional_secret_outputs=_WITH_METADATA)
+                )
             elif how.treatment in (Treatment.IMPORT, Treatment.KEEP):
                 sizes = _sizes(vms, len(zones))
                 inputs, ignored = adopted.arguments(first, spec, vms, sizes, how, on_channel)
                 options = self._child(
                     import_=how.path if how.treatment is Treatment.IMPORT else None,
                     ignore_changes=ignored,
+                    additional_secret_outputs=_WITH_METADATA,
                     custom_timeouts=timeouts(spec, vms),
                     delete_before_replace=True,
                 )
                 self.node_pools[physical] = container.NodePool(child, **inputs, opts=options)
+                Adoption(child, self.node_pools[physical], parent=self)
                 if spec.states_upgrades():
                     upgrades.version_hold(child, spec, self.node_pools[physical], gcp, self)
             if how.treatment is not Treatment.BUILD:

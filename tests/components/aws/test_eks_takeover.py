@@ -85,10 +85,10 @@ def test_adoption_registers_the_groups_alone_and_the_state_bills_as_the_file_doe
     foreign.make()
     fleet = imported()
     first = run(fleet)
-    assert cloud_types(first) == {"NodeGroup"}
+    assert cloud_types(first) == {"NodeGroup", "Adoption"}
     assert groups(first)["l4-dev"].request.importId == "prod:L4_dev"
     second = run(fleet, state := state_after(first))
-    assert cloud_types(second) == {"NodeGroup"}
+    assert cloud_types(second) == {"NodeGroup", "Adoption"}
     for key, again in groups(second).items():
         assert (again.inputs, again.request.importId) == (groups(first)[key].inputs, "")
     spec = parse_fleet(fleet)
@@ -142,7 +142,7 @@ def test_an_adopted_group_is_edited_in_place_until_it_needs_other_machines():
     pools["general"] |= {"nodes": 0, "drain": True, "auto_repair": True, "tags": {"a": "b"}}
     pools["spot"] |= {"expires": ends, "overrides": {"updateConfig": {"maxUnavailable": 2}}}
     edited = run(fleet, state)
-    assert cloud_types(edited) == {"NodeGroup", "Schedule", "Tag", "NodeTags"}
+    assert cloud_types(edited) == {"NodeGroup", "Adoption", "Schedule", "Tag", "NodeTags"}
     general, before = groups(edited)["general"], groups(first)["general"]
     assert {k for k, v in general.inputs.items() if v != before.inputs.get(k)} == {
         *("scalingConfig", "taints", "nodeRepairConfig", "tags")
