@@ -80,6 +80,10 @@ def job(
             max=1000,
         ),
     ] = None,
+    time_limit: Annotated[
+        str | None,
+        _option("--time-limit", "DURATION", "Stop the job once it has run this long, such as 6h."),
+    ] = None,
     pod_network: Annotated[
         bool, typer.Option("--no-host-network", help="Keep multislice pods off the host's network.")
     ] = False,
@@ -119,6 +123,7 @@ def job(
         service_account=service_account,
         mounts=mounts or (),
         restarts=restarts,
+        time_limit=time_limit,
         host_network=not pod_network,
         wait=not no_wait,
     )

@@ -44,6 +44,8 @@ class Job:
     command: list[str]
     """Empty for the image's own entry point."""
     restarts: int
+    time_limit: int | None = None
+    """In seconds."""
     image: str = ""
     partition: str | None = None
     """On Slurm, where the fields below `partners` do not apply."""
@@ -68,6 +70,14 @@ class Job:
         """How many multi-host TPU slices the job takes."""
         hosts = hosts_per_slice(self.pool)
         return self.pods // hosts if hosts > 1 else 0
+
+    @property
+    def deadline_only(self) -> bool:
+        """Whether its time limit rests on a Job's own clock, which a JobSet's restart would reset.
+
+        Otherwise Kueue or Slurm keeps the time.
+        """
+        return bool(self.time_limit and not self.labels and not self.partition)
 
 
 def plan(fleet: FleetSpec, wish: Wish) -> Job:
@@ -101,6 +111,7 @@ def plan(fleet: FleetSpec, wish: Wish) -> Job:
         pods=pods,
         command=list(wish.command or ([] if wish.image else ["echo", "It runs."])),
         restarts=wish.restarts or 0,
+        time_limit=wish.seconds(),
     )
     host = kinds.named(cluster.kind).hosting(fleet, cluster_name, pool_name)
     if host.partition:
@@ -173,7 +184,7 @@ def _on_kubernetes(job: Job, host: Hosting) -> Job:
             nics = Nics("netdev", "netdev.google.com", _TPU_NICS)
         elif fabric in ("tcpx", "tcpxo") and job.pods > 1:
             unused = fabric.upper()
-    restarts = _MULTISLICE_RESTARTS if job.slices > 1 and wish.restarts is None else job.restarts
+    restarts = _restarts(job)
     # Only a JobSet restarts a lost pod's peers at once, with no wait for their programs to fail.
     together = job.pods > 1 and (restarts or job.pool.capacity == "spot")
     on_gpus = job.pool.accelerator and job.pool.accelerator.type == "gpu"
@@ -183,11 +194,22 @@ def _on_kubernetes(job: Job, host: Hosting) -> Job:
         image=wish.image or _IMAGE,
         restarts=restarts,
         volumes=job_volumes.volumes(wish, host, ours),
-        jobset=bool(job.slices or (together and host.jobset)),
+        jobset=bool(job.slices or (together and host.jobset and not job.deadline_only)),
         host_network=host_network,
         nics=nics,
         unused_fabric=unused,
     )
+
+
+def _restarts(job: Job) -> int:
+    if job.slices and job.deadline_only:
+        if job.restarts:
+            raise JobError(
+                f"{job.wish.pool} has no team's queue to keep the time, so each restart would "
+                "begin the time limit again. Leave out --restarts or --time-limit, or add a team."
+            )
+        return 0
+    return _MULTISLICE_RESTARTS if job.slices > 1 and job.wish.restarts is None else job.restarts
 
 
 def _pods(wish: Wish, pool: PoolOutputs) -> int:

@@ -15,6 +15,7 @@ from accelfleet.jobs.volumes import Volume
 _POD_INDEX = "metadata.annotations['batch.kubernetes.io/job-completion-index']"
 _SLICE_INDEX = "metadata.labels['jobset.sigs.k8s.io/job-index']"
 _OWN_SLICE = {"alpha.jobset.sigs.k8s.io/exclusive-topology": "cloud.google.com/gke-nodepool"}
+_MAX_EXEC_TIME = "kueue.x-k8s.io/max-exec-time-seconds"
 # Autoscalers would otherwise stop a running job to empty a half-used node.
 _STAY = {
     "cluster-autoscaler.kubernetes.io/safe-to-evict": "false",
@@ -51,6 +52,17 @@ def _held(job: Job) -> Json:
     return {"suspend": True} if job.labels else {}
 
 
+def _labels(job: Job) -> dict[str, str]:
+    """A Job's or a JobSet's own. Kueue adds up the time of all its runs against the limit."""
+    limited = job.labels and job.time_limit
+    return job.labels | ({_MAX_EXEC_TIME: str(job.time_limit)} if limited else {})
+
+
+def _deadline(job: Job) -> Json:
+    """The limit on one run. It does not count while the Job is suspended, and needs no Kueue."""
+    return {"activeDeadlineSeconds": job.time_limit} if job.time_limit else {}
+
+
 def _gang(pods: int) -> Json:
     return {"completionMode": "Indexed", "completions": pods, "parallelism": pods}
 
@@ -68,10 +80,10 @@ def _job(job: Job) -> list[Json]:
     Pod N of several is reachable as NAME-N.NAME, even before it is ready.
     """
     template = _template(job, job.name)
-    start = _held(job) | _on_disruption(job, "Ignore")
+    start = _held(job) | _deadline(job) | _on_disruption(job, "Ignore")
     if job.pods == 1:
         spec = start | {"backoffLimit": job.restarts, "template": template}
-        return [_object(job, "batch/v1", "Job", spec, labels=job.labels)]
+        return [_object(job, "batch/v1", "Job", spec, labels=_labels(job))]
     template["spec"]["subdomain"] = job.name
     retries = {
         "backoffLimitPerIndex": job.restarts,
@@ -85,7 +97,7 @@ def _job(job: Job) -> list[Json]:
         "selector": {"batch.kubernetes.io/job-name": job.name},
     }
     return [
-        _object(job, "batch/v1", "Job", spec | {"template": template}, labels=job.labels),
+        _object(job, "batch/v1", "Job", spec | {"template": template}, labels=_labels(job)),
         _object(job, "v1", "Service", headless),
     ]
 
@@ -97,16 +109,18 @@ def _jobset(job: Job) -> Json:
     """
     part, replicas = ("slice", job.slices) if job.slices else ("main", 1)
     template = _template(job, f"{job.name}-{part}-0")
-    each = _gang(job.pods // replicas) | _on_disruption(job, "FailJob")
+    each = _gang(job.pods // replicas) | _deadline(job) | _on_disruption(job, "FailJob")
     each |= {"backoffLimit": 0, "template": template}
     uncounted = {
         "name": "disrupted",
         "action": "RestartJobSetAndIgnoreMaxRestarts",
         "onJobFailureReasons": ["PodFailurePolicy"],
     }
-    spec = _held(job) | {"failurePolicy": {"maxRestarts": job.restarts, "rules": [uncounted]}}
+    late = {"name": "late", "action": "FailJobSet", "onJobFailureReasons": ["DeadlineExceeded"]}
+    rules = ([late] if job.time_limit else []) + ([] if job.deadline_only else [uncounted])
+    spec = _held(job) | {"failurePolicy": {"maxRestarts": job.restarts, "rules": rules}}
     spec["replicatedJobs"] = [{"name": part, "replicas": replicas, "template": {"spec": each}}]
-    more = {"labels": job.labels, "annotations": _OWN_SLICE if job.slices else {}}
+    more = {"labels": _labels(job), "annotations": _OWN_SLICE if job.slices else {}}
     return _object(job, "jobset.x-k8s.io/v1alpha2", "JobSet", spec, **more)
 
 

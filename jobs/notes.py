@@ -9,7 +9,7 @@ from accelfleet.jobs.volumes import NCCL_PLUGIN
 def notes(job: Job) -> list[str]:
     if job.partition:
         return list(_on_slurm(job))
-    return [*_of_peers(job), *_of_the_driver(job), *_of_networks(job)]
+    return [*_of_peers(job), *_of_the_limit(job), *_of_the_driver(job), *_of_networks(job)]
 
 
 def _on_slurm(job: Job) -> Iterator[str]:
@@ -28,10 +28,21 @@ def _on_slurm(job: Job) -> Iterator[str]:
 def _of_peers(job: Job) -> Iterator[str]:
     restarts = job.restarts or job.pool.capacity == "spot"
     if job.pods > 1 and restarts and not job.jobset:
+        alone = "a failed or lost pod is restarted alone, and the others only when they fail too."
         yield (
-            "This cluster has no JobSet, so a failed or lost pod is restarted alone, and the "
-            "others only when they fail too. On EKS and GKE, `jobset: true` restarts them all at "
-            "once."
+            f"To keep its time limit with no team's queue, this is a plain Job. So {alone}"
+            if job.deadline_only
+            else f"This cluster has no JobSet, so {alone} On EKS and GKE, `jobset: true` restarts "
+            "them all at once."
+        )
+
+
+def _of_the_limit(job: Job) -> Iterator[str]:
+    if job.deadline_only:
+        yield (
+            "With no team's queue, the time limit counts from when you submit the job, even "
+            "while its pods wait for nodes."
+            + (" The job is not restarted, even if it loses a node." if job.jobset else "")
         )
 
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from accelfleet.catalog.machine import nearest
+from accelfleet.config.base import seconds_of
 
 T = TypeVar("T")
 
@@ -14,6 +15,7 @@ _VARIABLE = r"[A-Za-z_][A-Za-z0-9_]*"
 _LABEL = r"[a-z0-9]([a-z0-9-]*[a-z0-9])?"
 _OBJECT = rf"(?=[^/]{{1,253}}(/|$)){_LABEL}(\.{_LABEL})*"
 """The name of a Secret or a service account."""
+_LONGEST = 365 * 86400
 
 
 class JobError(ValueError):
@@ -41,6 +43,8 @@ class Wish:
     restarts: int | None = None
     host_network: bool = True
     wait: bool = True
+    time_limit: str | int | None = None
+    """A duration such as `90m`, or a number of seconds."""
 
     def check(self) -> None:
         if self.name and not re.fullmatch(r"[a-z]([a-z0-9-]{0,38}[a-z0-9])?", self.name):
@@ -61,6 +65,24 @@ class Wish:
             )
         if both := sorted(self.variables().keys() & self.secrets().keys()):
             raise JobError(f"Both --env and --env-secret set {both[0]}. Remove one.")
+
+    def seconds(self) -> int | None:
+        """The time limit."""
+        if self.time_limit is None:
+            return None
+        try:
+            seconds = seconds_of(self.time_limit)
+        except ValueError as error:
+            negative = str(self.time_limit).lstrip().startswith("-")
+            if not negative:
+                raise JobError(f"--time-limit {error}") from None
+            seconds = 0
+        if not 0 < seconds <= _LONGEST:
+            raise JobError(
+                f"--time-limit must be from 1s to 365d, not {self.time_limit!r}. Write it as in "
+                "90m, 6h or 1d12h. For no limit, leave it out."
+            )
+        return seconds
 
     def variables(self) -> dict[str, str]:
         return dict(_assignments("--env", "NAME=VALUE", self.env))

@@ -15,6 +15,7 @@ def sbatch_script(job: Job) -> str:
         f"--nodes={job.pods}",
         "--ntasks-per-node=1",
         *(job.slot_class.sbatch or []),
+        *([f"--time={_clock(job.time_limit)}"] if job.time_limit else []),
         # A job that loses a node starts again, and keeps the log of its first try.
         "--requeue",
         "--open-mode=append",
@@ -27,6 +28,13 @@ def sbatch_script(job: Job) -> str:
     else:
         lines.append(run)
     return "\n".join(lines) + "\n"
+
+
+def _clock(seconds: int) -> str:
+    """A duration in Slurm's form, DAYS-HH:MM:SS. Slurm rounds it up to a minute."""
+    days, rest = divmod(seconds, 86400)
+    clock = f"{rest // 3600:02}:{rest // 60 % 60:02}:{rest % 60:02}"
+    return f"{days}-{clock}" if days else clock
 
 
 def _exports(job: Job) -> list[str]:

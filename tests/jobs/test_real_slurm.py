@@ -73,6 +73,14 @@ def test_the_command_and_the_variables_arrive_as_typed(slurm, tmp_path):
     assert (state, log.split("|")) == ("COMPLETED", [env[0][5:], env[1][2:], *words, ""])
 
 
+@pytest.mark.parametrize(
+    ("limit", "taken"), [("1s", "1:00"), ("90m", "1:30:00"), ("1d12h", "1-12:00:00")]
+)
+def test_slurm_takes_the_time_limit(slurm, limit, taken):
+    job = slurm.submit(script("cpu", time_limit=limit))
+    assert slurm.field(job, "TimeLimit") == taken
+
+
 def test_a_failed_job_is_tried_again_as_often_as_asked(slurm):
     state, log = slurm.finish(script("cpu", "sh", "-c", "echo try; exit 7", restarts=2))
     assert (state, log.count("try\n")) == ("FAILED", 3)
