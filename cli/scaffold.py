@@ -29,6 +29,7 @@ def scaffold(
 ) -> None:
     """Write the project. `key` is the address of its secrets provider."""
     from accelfleet.deploy.engine.project import program_files
+    from accelfleet.jobs.history.store import SUFFIX
 
     _check(folder, backend, key)
     contents = {}
@@ -51,7 +52,7 @@ def scaffold(
             Status.BAD_INPUT,
         )
     if not os.path.lexists(folder / ".gitignore"):
-        contents[".gitignore"] = ".accelfleet/\n.venv/\n__pycache__/\n"
+        contents[".gitignore"] = f".accelfleet/\n.venv/\n__pycache__/\n*{SUFFIX}*\n"
     _write(folder, contents)
     out.print(f"Wrote {', '.join(contents)}.\n\nNext:")
     if folder != Path():

@@ -1,0 +1,222 @@
+"""Read what a stack holds and what runs on it, and add that to the usage store."""
+
+import os
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from datetime import UTC, datetime
+from pathlib import Path
+
+from accelfleet import kinds
+from accelfleet.clouds import threads
+from accelfleet.clouds.clients import Clouds
+from accelfleet.config import choices
+from accelfleet.config.file.loader import Loaded
+from accelfleet.config.fleet import FleetSpec
+from accelfleet.config.outputs import PoolOutputs
+from accelfleet.deploy import choosing
+from accelfleet.deploy.draft import clouds_of
+from accelfleet.deploy.engine.run import Engine
+from accelfleet.deploy.engine.state import State
+from accelfleet.deploy.errors import BadRequest, DeployError
+from accelfleet.deploy.nodes import census
+from accelfleet.deploy.queues import Clusters
+from accelfleet.jobs.history import store as stores
+from accelfleet.jobs.history.models import Recorded
+from accelfleet.jobs.history.period import written
+from accelfleet.jobs.history.readings import (
+    LONGEST_GAP,
+    FleetReading,
+    PoolReading,
+    PoolTerms,
+    Sighting,
+)
+from accelfleet.jobs.history.sightings import NEEDS, MeteredCluster
+from accelfleet.jobs.queues.cluster import QueuesUnreadable
+from accelfleet.kinds import billing, names
+from accelfleet.kinds.holding import Holding, HoldingKey
+from accelfleet.kinds.live import RUNNING, UNREAD
+from accelfleet.kinds.meters import FromFiles, Meter
+from accelfleet.plan import cost
+from accelfleet.plan.exported import outputs_of
+from accelfleet.plan.guard import migrate, pricing, stack_cost
+
+__all__ = ["Recorded", "record"]
+
+_IN_A_SANDBOX = "ACCELFLEET_SANDBOX_ENGINE"
+"""Only the sandbox sets this variable, however it was entered."""
+
+
+def record(engine: Engine, loaded: Loaded, store: str | Path | None = None) -> Recorded:
+    """It takes no lock on the stack, and locks the store only once all has been read."""
+    stack = engine.stack.name.rpartition("/")[2]
+    owner = stores.StoreOwner(loaded.fleet.name, stack, _IN_A_SANDBOX in os.environ)
+    path = owner.path_beside(loaded.path) if store is None else Path(store)
+    fleet = choosing.remembered(engine, loaded.fleet)
+    state = State.of(engine.stack, fleet)
+    found, notes = read(clouds_of(fleet), fleet, state, Clusters.of(fleet, state))
+    try:
+        with stores.writing(path, owner) as records:
+            last, added = records.last or found.at, records.add(found)
+    except stores.HistoryError as error:
+        failure = DeployError if isinstance(error, stores.StoreFailed) else BadRequest
+        raise failure(str(error)) from None
+    if not added:
+        notes.append(
+            f"Nothing was added, because the store has a newer record, from "
+            f"{written(datetime.fromtimestamp(last, UTC))}. Either another `record` has just "
+            "run, or this machine's clock has gone back."
+        )
+    elif found.at - last > LONGEST_GAP:
+        notes.append(
+            f"The time since the last record, at {written(datetime.fromtimestamp(last, UTC))}, is "
+            f"left out of `usage`. Record at least every {LONGEST_GAP // 60} minutes."
+        )
+    jobs = (job for own in found.jobs.values() for job in own)
+    return Recorded(
+        store=path,
+        at=datetime.fromtimestamp(found.at, UTC),
+        added=added,
+        pools=len(found.pools) - len(found.unread),
+        jobs=sum(bool(job.amounts) and job.finished is None for job in jobs),
+        unread=sorted(found.names[key] for key in found.unread),
+        notes=notes,
+    )
+
+
+def read(
+    clouds: Clouds, fleet: FleetSpec, state: State, clusters: Clusters
+) -> tuple[FleetReading, list[str]]:
+    """A stack as it is now, and what could not be read of it."""
+    at, every = choices.now().timestamp(), stack_cost.ours([*state.holdings, *state.watched])
+    holdings = [one for one in every if one.sort.role in ("pool", "request")]
+    firsts = names.first_names(fleet)
+    sites = [s for s in clusters.sites.values() if s.teams and s.name in clusters.readers]
+    with threads.readers() as beside:
+        asked = beside.submit(clusters._read, sites, {plural: {} for plural in NEEDS})
+        counts, notes = _counts(clouds, state, holdings)
+    metered = {site.name: MeteredCluster(site, firsts[site.name]) for site in asked.result()}
+    jobs: dict[str, Sequence[Sighting]] = {}
+    strangers: set[str] = set()
+    called: dict[str, str] = {}
+    for cluster in metered.values():
+        called |= {cluster.team_key(team): f"teams/{team}" for team in cluster.site.teams}
+        try:
+            strangers |= cluster.strangers()
+            jobs[cluster.first_name] = cluster.sightings() if cluster.quotas else []
+        except QueuesUnreadable as error:
+            notes.append(f"The jobs of {cluster.site.name} were not recorded. {error}")
+
+    deployed = outputs_of(state.resources).pools
+    groups: dict[str, list[Holding]] = defaultdict(list)
+    terms: dict[str, PoolTerms] = {}
+    for one in holdings:
+        pool, home = one.name.partition("/")[2], metered.get(one.cluster or "")
+        if home and pool in home.site.meters:
+            key = home.key_of(pool)
+            called[key] = f"{one.cluster}/{'+'.join(home.group_of(pool))}"
+            terms[key] = _shared(home, pool, home.first_name in jobs, key in strangers)
+        else:
+            key = firsts.get(one.name) or _first_name(one, deployed.get(one.name))
+            called[key] = one.name
+        groups[key].append(one)
+    meters, pools = _meters(fleet, state, every), {}
+    for key, parts in groups.items():
+        own = deployed.get(parts[0].name)
+        device = own.accelerator.name if own and own.accelerator else parts[0].hardware
+        held, priced = _priced(clouds, parts, counts, meters)
+        more = priced | {"accelerator": device if parts[0].per_node else None}
+        pools[key] = PoolReading(held, terms.get(key, PoolTerms()).model_copy(update=more))
+    return FleetReading(at, pools, jobs, called), list(dict.fromkeys(notes))
+
+
+def _first_name(one: Holding, deployed: PoolOutputs | None) -> str:
+    """Of a pool or request that is not in the file."""
+    home, _, own = one.key[0].partition("/")
+    return f"{home}/{deployed.renamed_from or one.name.partition('/')[2] if deployed else own}"
+
+
+def _shared(cluster: MeteredCluster, pool: str, is_read: bool, strangers: bool) -> PoolTerms:
+    if not is_read:
+        return PoolTerms(use="unread", quotas=cluster.deployed_quotas(pool))
+    if quotas := cluster.quotas.get(cluster.key_of(pool)):
+        return PoolTerms(use="queued", quotas=quotas, strangers=strangers)
+    return PoolTerms()
+
+
+def _counts(
+    clouds: Clouds, state: State, holdings: Sequence[Holding]
+) -> tuple[dict[HoldingKey, int], list[str]]:
+    """The machines of each holding that could be read, healthy or not, and why others could not.
+
+    A place that still waits for its machine has no launch time. A request has all or none.
+    """
+    pools = {one.name for one in holdings if one.sort.role == "pool"}
+    found = census(clouds, state, pools, jobs=())
+    machines = Counter(
+        vm.holding.key
+        for vm, node in found.found
+        if not vm.unfilled and (vm.status == RUNNING or node.launched)
+    )
+    listed = pools - found.unlisted.keys()
+    counts = {one.key: machines[one.key] for one in holdings if one.name in listed}
+    others, notes = [one for one in holdings if one.key not in counts], []
+    live = kinds.read_all(clouds, others)
+    for one in others:
+        seen = live.get(one.key)
+        if not seen or seen.spent:
+            counts[one.key] = 0
+        elif one.sort.role == "request" and seen.status != UNREAD:
+            counts[one.key] = (one.fixed_size or 0) * (seen.status == "ACTIVE")
+        else:
+            why = found.unlisted.get(one.name, seen.message)
+            notes.append(f"What {one.name} holds was not recorded. {why}")
+    return counts, notes
+
+
+def _meters(fleet: FleetSpec, state: State, holdings: Sequence[Holding]) -> dict[HoldingKey, Meter]:
+    """What the machines of each pool and request are billed as."""
+    wanted, resources = cost.meters_of(fleet), state.resources
+    earlier = stack_cost.applied(resources, migrate.started_meters(resources, wanted))
+    files = FromFiles(fleet=fleet, wanted=wanted, applied=earlier)
+    sized = [one for one in holdings if one.sort.role in ("pool", "request")]
+    billed = pricing.filled(billing.recorded(holdings, resources, files), wanted)
+    machines = [meter for meter in billed if meter.pool == meter.name]
+    # `billing` gives one meter for each of these, in this order.
+    alike = dict.fromkeys((one.key[0], one.hardware, one.mode) for one in sized)
+    by_sort = dict(zip(alike, machines, strict=True))
+    return {one.key: by_sort[one.key[0], one.hardware, one.mode] for one in sized}
+
+
+def _priced(
+    clouds: Clouds,
+    parts: Sequence[Holding],
+    counts: Mapping[HoldingKey, int],
+    meters: Mapping[HoldingKey, Meter],
+) -> tuple[float | None, dict[str, object]]:
+    """What one pool holds, and its price for each accelerator."""
+    nodes = [
+        _paid_for(clouds, one, counts.get(one.key, 0), meters[one.key].prepaid) for one in parts
+    ]
+    # A pool with no nodes still has a price, for the jobs that ran on it between two records.
+    weighed = [pair for pair in zip(parts, nodes, strict=True) if pair[1]] or [(parts[-1], 1)]
+    amount = sum(count * (one.per_node or 1) for one, count in weighed)
+    bills = [meters[one.key]._replace(size=(count, count)) for one, count in weighed]
+    spans = [cost.span_of(meter) if meter.items else None for meter in bills]
+    price = {
+        "rate": round(cost.total(spans)[1] / amount, 9) if all(spans) else None,
+        "estimate": any(map(cost.is_estimated, bills)),
+    }
+    is_read = all(one.key in counts for one in parts)
+    return float(amount * any(nodes)) if is_read else None, price
+
+
+def _paid_for(clouds: Clouds, one: Holding, count: int, prepaid: bool) -> int:
+    """What is reserved is paid for at its full size, whatever runs, while the reservation lasts."""
+    full = one.nodes[1] if prepaid and one.nodes else 0
+    if count >= full:
+        return count
+    if one.reservation and one.place:
+        reserved = kinds.of(one).reservation(clouds, one, one.reservation)
+        if reserved.state_at(choices.now()) in ("waiting", "over"):
+            return count
+    return full

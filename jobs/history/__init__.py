@@ -1,0 +1,1 @@
+"""What was held and what ran, over time, and the report of it."""

@@ -1,0 +1,106 @@
+"""A report as rows: for people to read, and as CSV."""
+
+import csv
+import io
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from accelfleet.config.file.errors import printable
+from accelfleet.jobs.history.models import PoolUsage, TeamUsage, UsageReport
+from accelfleet.jobs.history.period import written
+from accelfleet.jobs.history.report import percent
+
+UNITS = (
+    "Amounts are accelerator-hours, or node-hours on a pool marked *. Waited is hours, added up "
+    "over jobs. A ? is not known."
+)
+_NOT_TEXT = re.compile(
+    r"[^a-z].*|true|false|(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*[-/]?\d[-/\d]*",
+    re.ASCII | re.DOTALL | re.IGNORECASE,
+)
+_COLUMNS = (
+    *("row", "team", "pool", "unit", "guaranteed", "used", "borrowed", "waited", "uncertain"),
+    *("held", "idle", "dollars", "idle_dollars", "estimate", "coverage", "unrecorded", "left_out"),
+    *("since", "until"),
+)
+
+
+class Sheet(NamedTuple):
+    header: Sequence[str]
+    rows: list[list[str]]
+    names: int
+    """How many columns at the left are text."""
+
+
+def heading(report: UsageReport) -> str:
+    return (
+        f"From {written(report.since)} to {written(report.until)}. "
+        f"Coverage: {percent(report.coverage)}."
+    )
+
+
+def teams_of(report: UsageReport) -> Sheet:
+    rows = [
+        [
+            printable(one.team),
+            _pool(one),
+            *map(hours, (one.guaranteed, one.used, one.borrowed, one.waited)),
+            dollars(one.dollars),
+        ]
+        for one in report.teams
+    ]
+    return Sheet(("Team", "Pool", "Guaranteed", "Used", "Borrowed", "Waited", "Dollars"), rows, 2)
+
+
+def pools_of(report: UsageReport) -> Sheet:
+    rows = [
+        [
+            _pool(one),
+            *map(hours, (one.held, one.used, one.idle)),
+            *map(dollars, (one.dollars, one.idle_dollars)),
+            percent(one.coverage),
+        ]
+        for one in report.pools
+    ]
+    return Sheet(("Pool", "Held", "Used", "Idle", "Dollars", "Idle dollars", "Coverage"), rows, 1)
+
+
+def _pool(row: TeamUsage | PoolUsage) -> str:
+    return printable(row.pool) + " *" * (row.unit == "node-hours")
+
+
+def hours(amount: float | None) -> str:
+    if amount is None:
+        return "?"
+    return "<0.1" if 0 < amount < 0.05 else f"{amount:,.1f}"
+
+
+def dollars(amount: float | None) -> str:
+    return "?" if amount is None else f"${amount:,.2f}"
+
+
+def as_csv(report: UsageReport) -> str:
+    """One table, whose first column says `team` or `pool`. What is not known is `unknown`."""
+    text = io.StringIO()
+    writer = csv.DictWriter(text, _COLUMNS, extrasaction="ignore", lineterminator="\n")
+    writer.writeheader()
+    whole = report.model_dump(mode="json")
+    period = {key: whole[key] for key in ("since", "until")}
+    coverage = {one.pool: one.coverage for one in report.pools}
+    for sort in ("team", "pool"):
+        for row in whole[f"{sort}s"]:
+            cells = {"row": sort, "coverage": coverage[row["pool"]], **row}
+            writer.writerow({key: _cell(value) for key, value in cells.items()} | period)
+    return text.getvalue()
+
+
+def _cell(value: object) -> object:
+    """A name that a spreadsheet could take for a formula, a number or a date gets a `'` first."""
+    if value is None:
+        return "unknown"
+    if isinstance(value, float):
+        return f"{value:.9f}".rstrip("0").rstrip(".")
+    if not isinstance(value, str):
+        return value
+    return "'" * bool(_NOT_TEXT.fullmatch(value)) + printable(value)
