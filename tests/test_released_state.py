@@ -20,7 +20,7 @@ CREATED = (
 )
 UPDATED = {
     "Ledger": {"record", "holdings", "digest", "meters"},
-    "Cluster": {"enabledClusterLogTypes", "maintenancePolicy"},
+    "Cluster": {"enabledClusterLogTypes", "maintenancePolicy", "costManagementConfig"},
     "NodeGroup": {"updateConfig"},
     "LustreFileSystem": {"skipFinalBackup", "finalBackupTags"},
     "Role": {"assumeRolePolicy"},
@@ -41,6 +41,10 @@ def is_expected(change):
         return op == "update" and keys <= {"version", "assumeRoles"}
     if op == "replace":  # A grant gets the condition that ties it to its cluster.
         return kind.endswith("IAMMember") and keys == {"condition"}
+    if kind.endswith(":Release"):  # Kueue gets its metrics of quota use.
+        return (op, keys) == ("update", {"values"}) and change["name"].endswith("-kueue")
+    if kind.endswith((":ClusterRole", ":ClusterRoleBinding")):  # For a member's `queue` and `why`.
+        return op == "create" and change["name"].endswith("-queue-reader")
     if op == "update":
         return keys <= UPDATED.get(kind.rpartition(":")[2], set()) and kind.endswith(tuple(UPDATED))
     return op == "create" and kind.endswith(CREATED)

@@ -41,6 +41,8 @@ _MANAGER_CONFIG = {
     "apiVersion": "config.kueue.x-k8s.io/v1beta2",
     "kind": "Configuration",
     "leaderElection": {"leaderElect": True},
+    # Each queue's quota and use, by flavor and resource.
+    "metrics": {"enableClusterQueueResources": True},
     "controller": {
         "groupKindConcurrency": {
             "Job.batch": 5,

@@ -93,6 +93,7 @@ CLUSTER = Sort(
         Edit("release_channel maintenance", "releaseChannel maintenancePolicy", HARMLESS),
         Edit("auto_provisioning", "clusterAutoscaling", HARMLESS),
         Edit("security_group", "authenticatorGroupsConfig", HARMLESS),
+        Edit("", "costManagementConfig", HARMLESS),
         Edit("protect", "deletionProtection removeDefaultNodePool", HARMLESS),
         Edit("network.nat jobset kueue", "resourceLabels effectiveLabels pulumiLabels", HARMLESS),
         # Each pool or bucket that these reach has a setting of its own for them.

@@ -81,6 +81,7 @@ def cluster_from(made: ProviderSide) -> Json:
     state = made.state
     same = ["name", "location", "endpoint", "masterAuth", "releaseChannel", "resourceLabels"]
     same += ["controlPlaneEndpointsConfig", "privateClusterConfig", "workloadIdentityConfig"]
+    same += ["costManagementConfig"]
     version = _whole(state.get("minMasterVersion") or VERSION)
     private = dig(state, "privateClusterConfig.enablePrivateNodes") is True
     paths = {key: state[key] for key in ("network", "subnetwork") if key in state}

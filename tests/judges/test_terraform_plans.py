@@ -9,7 +9,7 @@ from accelfleet.sandbox.provider import differences
 from accelfleet.sandbox.provider.eks_component import eks_child_inputs
 from accelfleet.sandbox.provider.replacements import REPLACED_BY
 from support import tofu
-from support.tofu_edits import outcomes
+from support.tofu_edits import Edit, outcomes
 from support.tofu_eks import sts
 from support.tofu_fleets import resources_of
 from support.tofu_inputs import terraform_path
@@ -80,6 +80,15 @@ def test_the_stand_in_replaces_exactly_when_the_provider_does(planned):
         if outcome.replaced != bool(differences.forced(edit.token, outcome.old, outcome.new))
     ]
     assert not wrong, "\n".join(wrong)
+
+
+def test_cost_allocation_is_turned_on_in_place(planned):
+    package, _, edits = planned
+    if package != "gcp":
+        pytest.skip("it is GKE's")
+    outcome = edits[Edit("gcp:container/cluster:Cluster", "costManagementConfig", "added")]
+    assert outcome.new["costManagementConfig"] == {"enabled": True}
+    assert (outcome.old["costManagementConfig"], outcome.replaced) == (None, False)
 
 
 def test_the_stand_in_lists_only_types_and_inputs_that_exist(planned):

@@ -27,6 +27,12 @@ def pool(provider, name="p", **inputs):
     return provider.create(POOL, f"f-c/{name}", name=name, **given | size | inputs)
 
 
+def test_cost_allocation_is_turned_on_in_place(provider, google, cluster):
+    assert "costManagementConfig" not in google(PARENT)
+    provider.update(cluster, costManagementConfig={"enabled": True})
+    assert google(PARENT)["costManagementConfig"] == {"enabled": True}
+
+
 def test_a_pool_and_its_machines_are_described_until_the_cluster_goes(provider, google, cluster):
     made = pool(provider)
     (live,) = google(PARENT)["nodePools"]

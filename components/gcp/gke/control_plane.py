@@ -75,6 +75,8 @@ class ControlPlane(OrderedComponent):
                 {"security_group": security_group} if security_group else None
             ),
             addons_config={"gcs_fuse_csi_driver_config": {"enabled": True}},
+            # The billing export is split by namespace only from the day that this is turned on.
+            cost_management_config={"enabled": True},
             release_channel={"channel": spec.release_channel.upper()},
             min_master_version=spec.version,
             maintenance_policy=_maintenance(spec),

@@ -96,6 +96,7 @@ def test_a_cluster_is_private_and_least_privileged_by_default(build):
     assert cluster["addonsConfig"]["gcsFuseCsiDriverConfig"]["enabled"]
     assert cluster["releaseChannel"] == {"channel": "REGULAR"}
     assert cluster["removeDefaultNodePool"]
+    assert cluster["costManagementConfig"] == {"enabled": True}
     assert cluster["network"] == "projects/acme-ml/global/networks/f-c"
     assert nodes["serviceAccount"] == cluster["nodeConfig"]["serviceAccount"]
     assert nodes["serviceAccount"].startswith("f-c-")
