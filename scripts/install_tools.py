@@ -21,7 +21,7 @@ import shutil
 import subprocess
 import sys
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import ClassVar
 
@@ -79,6 +79,8 @@ class GoProgram:
     stamp: str = ""  # The variable that holds the program's version, and its value.
     generate: bool = False  # Whether the package embeds files that its generate.go writes.
     within: str = ""  # A judge that requires this version too. Sharing its libraries saves time.
+    # Build tags that leave out what no test uses. They only save time, so are not in the digest.
+    tags: str = field(default="", repr=False)
 
     def build(self, name: str, folder: Path) -> None:
         source = self._unpack(folder)
@@ -89,7 +91,7 @@ class GoProgram:
             if go(source, "list", "-m", self.module).split()[1] != self.version:
                 raise NotBuilt(f"{self.within} requires another version of it than {self.version}")
         link = "-ldflags=-s -w" + (f" -X {self.stamp}" if self.stamp else "")
-        go(source, "build", link, "-o", folder / "bin" / name, self.package)
+        go(source, "build", link, f"-tags={self.tags}", "-o", folder / "bin" / name, self.package)
 
     def _unpack(self, folder: Path) -> Path:
         source = folder / "source"
@@ -155,6 +157,10 @@ BUILT: dict[str, GoProgram | NodeProgram | DebianProgram] = {
     "slurm": DebianProgram(("slurmctld", "slurmd", "slurm-client", "slurm-wlm-basic-plugins")),
     "kueue": GoProgram("sigs.k8s.io/kueue", "v0.19.2", "./cmd/kueue"),
     "jobset": GoProgram("sigs.k8s.io/jobset", "v0.12.0", "sigs.k8s.io/jobset", within="kueue"),
+    # This is Prometheus 3.13.7. conda-forge's package has only the server.
+    "promtool": GoProgram(
+        "github.com/prometheus/prometheus", "v0.313.7", "./cmd/promtool", tags="remove_all_sd"
+    ),
     "pulumi": GoProgram(
         "github.com/pulumi/pulumi/pkg/v3",
         "v3.277.0",

@@ -30,6 +30,7 @@ from accelfleet.plan.guard.stack_cost import overspent
 from accelfleet.plan.nodes import UNKNOWN, Node
 from accelfleet.plan.status import obtaining
 from accelfleet.plan.status.attention import WITHIN, attention
+from accelfleet.plan.status.findings import Findings
 from accelfleet.plan.status.models import (
     NOT_CREATED,
     ClusterStatus,
@@ -44,8 +45,19 @@ from accelfleet.plan.unread import Unread
 
 def survey(engine: Engine, fleet: FleetSpec, within: timedelta = WITHIN) -> Survey:
     """Read a stack's capacity. It takes no lock, so it works while an `up` is waiting."""
-    state, clouds = State.of(engine.stack, fleet), clouds_of(fleet)
-    outputs = outputs_of(state.resources)
+    return findings(engine, fleet, State.of(engine.stack, fleet), within).survey
+
+
+def findings(
+    engine: Engine,
+    fleet: FleetSpec,
+    state: State,
+    within: timedelta = WITHIN,
+    *,
+    strays: bool = True,
+) -> Findings:
+    """A survey of a state, with the readings behind it. The search for `strays` is slow."""
+    clouds, outputs = clouds_of(fleet), outputs_of(state.resources)
     result = Survey(stack=engine.stack.name, quotas=_quotas(outputs))
     draining = [name for name, pool in outputs.pools.items() if pool.drain]
     shown = [pair for pair in state.held if pair[1].sort.role in ("cluster", "pool")]
@@ -74,9 +86,11 @@ def survey(engine: Engine, fleet: FleetSpec, within: timedelta = WITHIN) -> Surv
         for sentence in holding.old_defaults:
             if sentence not in (said := result.old_defaults.setdefault(holding.name, [])):
                 said.append(sentence)
-    _nodes(result, counting.result(), draining)
-    result.strays, notes = find_strays(engine, fleet, state, {one.id for one in state.resources})
-    result.note(*(Unread("", note, note) for note in notes))
+    _nodes(result, counted := counting.result(), draining)
+    if strays:
+        known = {one.id for one in state.resources}
+        result.strays, notes = find_strays(engine, fleet, state, known)
+        result.note(*(Unread("", note, note) for note in notes))
     every = [*state.holdings, *state.watched]
     reservations.add_to(result, clouds, every)
     result.unapplied = unapplied(fleet, state.resources, state.held)
@@ -86,7 +100,7 @@ def survey(engine: Engine, fleet: FleetSpec, within: timedelta = WITHIN) -> Surv
     chosen = fleet.standing.choices if fleet.standing else {}
     terms = migrate.started_terms(state.resources)
     obtaining.add_to(result, terms, chosen, outputs.pools, moment(fleet))
-    return result
+    return Findings(result, state.resources, every, seen, counted.found, counted.unlisted.keys())
 
 
 def _cluster(result: Survey, held: Holding, seen: Live) -> None:

@@ -15,19 +15,20 @@ from accelfleet.sandbox import faults, record, session
 from accelfleet.sandbox.store import Store
 from support.tools import ROOT
 
-RELEASED = ROOT / "tests" / "fixtures" / "released" / "0.1.0"
+RELEASED = ROOT / "tests" / "fixtures" / "released"
 _BROUGHT = {"aws-full-prod": "production", "gcp-full-legacy": "platform"}
 
 
 class Running:
-    def __init__(self, directory, name):
-        deployment = json.loads((RELEASED / f"{name}.state.json").read_text())["deployment"]
+    def __init__(self, directory, name, release):
+        folder = RELEASED / release
+        deployment = json.loads((folder / f"{name}.state.json").read_text())["deployment"]
         for one in deployment["resources"]:
             if one["type"] == "pulumi:providers:kubernetes":  # Only the engine can decrypt it.
                 cluster = one["urn"].rpartition("::")[2]
                 config = {"clusters": [{"name": _BROUGHT.get(cluster, cluster)}]}
                 one["inputs"]["kubeconfig"] = json.dumps(config)
-        shutil.copy(RELEASED / f"{name}.cloud.json", directory / "cloud.json")
+        shutil.copy(folder / f"{name}.cloud.json", directory / "cloud.json")
         saved = directory / "backend" / ".pulumi" / "stacks" / "accelfleet" / "saved.json"
         saved.parent.mkdir(parents=True)
         saved.write_text(json.dumps({"checkpoint": {"latest": deployment}}))
@@ -38,7 +39,7 @@ class Running:
         )
         self.events, self.store, self.state = [], Store(directory, 0), State(deployment)
         self.loaded, self.engine = (
-            load(RELEASED / f"{name}.yaml"),
+            load(folder / f"{name}.yaml"),
             Engine(engine, self.events.append),
         )
         self.stack = FleetStack(self.loaded, self.loaded, self.engine, directory, True)
@@ -82,4 +83,4 @@ def calls(monkeypatch):
 
 @pytest.fixture
 def running(calls, cloud):
-    return lambda name: Running(cloud, name)
+    return lambda name, release="0.1.0": Running(cloud, name, release)

@@ -1,0 +1,28 @@
+"""Read a stack for Prometheus, with the readers of `status` and `queue`."""
+
+from dataclasses import replace
+
+from accelfleet.clouds import threads
+from accelfleet.config import choices
+from accelfleet.config.fleet import FleetSpec
+from accelfleet.deploy.engine.run import Engine
+from accelfleet.deploy.engine.state import State
+from accelfleet.deploy.queues import Clusters
+from accelfleet.deploy.status import survey
+from accelfleet.jobs.queues.usage import Queues
+from accelfleet.plan import fallbacks
+from accelfleet.plan.metrics import Metrics, metrics_of
+
+__all__ = ["Metrics", "metrics"]
+
+
+def metrics(engine: Engine, fleet: FleetSpec) -> Metrics:
+    """Read the state once, and then the clouds and the queues. It takes no lock."""
+    state, now = State.of(engine.stack, fleet), choices.now()
+    standing = fallbacks.remembered(fleet, state.resources, now)
+    state = replace(state, fleet=standing)
+    clusters = Clusters.of(standing, state)
+    with threads.readers() as beside:
+        queues = beside.submit(lambda: clusters.queue() if clusters.sites else Queues())
+        found = survey.findings(engine, standing, state, strays=False)
+    return metrics_of(standing, found, queues.result(), now)
