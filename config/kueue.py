@@ -12,6 +12,8 @@ OWNER = "accelfleet.io/cluster"
 COHORT = "accelfleet"
 TOPOLOGY = "accelfleet-nodes"
 TEAM_ROLE = "accelfleet-team"
+QUEUE_READER = "accelfleet-queue-reader"
+"""The ClusterRole with which teams read what `queue` and `why` need, and its binding."""
 
 
 def team_group(team: str) -> str:

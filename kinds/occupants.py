@@ -18,6 +18,7 @@ _VERSIONS = {
     "AdmissionCheck": _KUEUE,
     "ClusterQueue": _KUEUE,
     "ClusterRole": _RBAC,
+    "ClusterRoleBinding": _RBAC,
     "Cohort": _KUEUE,
     "Deployment": ("apps/v1",),
     "Namespace": ("v1",),

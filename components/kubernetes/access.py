@@ -1,4 +1,4 @@
-"""What a team's people may do, in the team's namespace alone."""
+"""What a team's people may do in the team's namespace, and the little that they read outside it."""
 
 from collections.abc import Mapping
 
@@ -8,7 +8,7 @@ from pulumi_kubernetes.meta.v1 import ObjectMetaArgs
 from pulumi_kubernetes.rbac import v1 as rbac
 
 from accelfleet.config.identity import SERVICE_ACCOUNT
-from accelfleet.config.kueue import TEAM_ROLE, team_group
+from accelfleet.config.kueue import QUEUE_READER, TEAM_ROLE, team_group
 from accelfleet.config.teams import TeamSpec
 
 _READ = ["get", "list", "watch"]
@@ -31,6 +31,12 @@ _RULES = [
     # Whoever may write a Workload may admit it.
     (["kueue.x-k8s.io"], ["localqueues", "workloads"], _READ),
 ]
+_RBAC = "rbac.authorization.k8s.io"
+# None of these is in a namespace, and none holds or names a job.
+_OF_THE_CLUSTER = {
+    "kueue.x-k8s.io": ["clusterqueues", "cohorts", "resourceflavors", "workloadpriorityclasses"],
+    "": ["nodes"],
+}
 
 
 def team_role(name: str, opts: pulumi.ResourceOptions) -> rbac.ClusterRole:
@@ -52,21 +58,43 @@ def team_role(name: str, opts: pulumi.ResourceOptions) -> rbac.ClusterRole:
 def team_binding(
     name: str, team: str, spec: TeamSpec, namespace: str, opts: pulumi.ResourceOptions
 ) -> rbac.RoleBinding:
-    """Bind a team's people to their role.
-
-    EKS puts the team's IAM roles in the first group. GKE knows the others by their address.
-    """
-    api_group = "rbac.authorization.k8s.io"
+    """Bind a team's people to their role."""
     return rbac.RoleBinding(
         f"{name}-access-{team}",
         metadata={"name": TEAM_ROLE, "namespace": namespace},
-        role_ref={"api_group": api_group, "kind": "ClusterRole", "name": TEAM_ROLE},
-        subjects=[
-            {"api_group": api_group, "kind": "Group", "name": group}
-            for group in [team_group(team), *spec.access.google_groups]
+        role_ref={"api_group": _RBAC, "kind": "ClusterRole", "name": TEAM_ROLE},
+        subjects=_people({team: spec}),
+        opts=opts,
+    )
+
+
+def queue_readers(name: str, teams: Mapping[str, TeamSpec], opts: pulumi.ResourceOptions) -> None:
+    """Let the people of `teams`, which go by their first names, see the quotas and the nodes."""
+    role = rbac.ClusterRole(
+        f"{name}-queue-reader",
+        metadata={"name": QUEUE_READER},
+        rules=[
+            {"api_groups": [group], "resources": plurals, "verbs": ["get", "list"]}
+            for group, plurals in _OF_THE_CLUSTER.items()
         ],
         opts=opts,
     )
+    rbac.ClusterRoleBinding(
+        f"{name}-queue-reader",
+        metadata={"name": QUEUE_READER},
+        role_ref={"api_group": _RBAC, "kind": "ClusterRole", "name": QUEUE_READER},
+        subjects=_people(dict(sorted(teams.items()))),
+        opts=opts.merge(pulumi.ResourceOptions(depends_on=[role])),
+    )
+
+
+def _people(teams: Mapping[str, TeamSpec]) -> list[rbac.SubjectArgsDict]:
+    """EKS puts a team's IAM roles in its first group. GKE knows the others by their address."""
+    return [
+        {"api_group": _RBAC, "kind": "Group", "name": group}
+        for team, spec in teams.items()
+        for group in [team_group(team), *spec.access.google_groups]
+    ]
 
 
 def job_account(

@@ -6,7 +6,7 @@ from accelfleet.components.kubernetes import buckets
 from accelfleet.components.kubernetes.kueue import QueueSpecs
 from accelfleet.config.aws.kubernetes import INSTANCE_TYPE_LABEL
 from accelfleet.config.data import at, items_at
-from accelfleet.config.kueue import COHORT, OWNER, TEAM_ROLE, TOPOLOGY, policy_name
+from accelfleet.config.kueue import COHORT, OWNER, QUEUE_READER, TEAM_ROLE, TOPOLOGY, policy_name
 from accelfleet.config.teams import Pools, Sharing
 from accelfleet.kinds.occupants import (
     BINDING,
@@ -42,6 +42,7 @@ def names(prefix: str, sharing: Sharing, pools: Pools, *, mounts: bool) -> Itera
     for kind in ("ProvisioningRequestConfig", "AdmissionCheck"):
         yield from ((kind, name) for name in queues.checks)
     yield "ClusterRole", TEAM_ROLE
+    yield from ((kind, QUEUE_READER) for kind in ("ClusterRole", "ClusterRoleBinding"))
     if queues.fitted:
         yield "Topology", TOPOLOGY
     confined = [one.namespace for team, one in teams.items() if not sharing.teams[team].trusted]

@@ -115,6 +115,7 @@ class TeamQueues(pulumi.ComponentResource):
                 self._object("AdmissionCheck", check, [config], spec=kueue.admission_check(check))
             )
         self.role = access.team_role(self._prefix, self._after)
+        access.queue_readers(self._prefix, sharing.members(pools), self._after)
         confinement = Confinement(self._prefix, pools, self._after)
         for key, outputs in self.teams.items():
             team = outputs.renamed_from or key

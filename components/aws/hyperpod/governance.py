@@ -121,6 +121,7 @@ class TaskGovernance(pulumi.ComponentResource):
         self.scheduler_policy = self.policy.ready.apply(_policy_outputs)
         if self.teams:
             self.role = rbac.team_role(name, after(self.addon))
+            rbac.queue_readers(name, sharing.members(pools), after(self.addon))
         confinement = Confinement(name, pools, after(self.addon))
         for key, outputs in self.teams.items():
             team = outputs.renamed_from or key

@@ -101,6 +101,7 @@ def test_child_names_are_fixed_and_each_waits_for_what_it_needs():
         "x-addon": set(),
         "x-policy": {"x-addon"},
         "x-team-role": {"x-addon"},
+        "x-queue-reader": {"x-addon", "x-queue-reader"},
         "x-confinement": {"x-addon"},
         "x-confinement-a": {"x-addon", "x-confinement"},
         "x-quota-a": {"x-policy", "x-confinement-a"},

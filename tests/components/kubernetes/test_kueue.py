@@ -153,6 +153,7 @@ def test_child_names_are_fixed_and_a_namespace_is_deleted_before_its_queue():
         "x-namespace-a",
         "x-localqueue-a",
         "x-team-role",
+        "x-queue-reader",
         "x-access-a",
         "x-confinement",
         "x-confinement-a",
