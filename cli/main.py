@@ -6,7 +6,23 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from accelfleet.cli import catalog, diff, doctor, find, help, importing, job, nodes, sandbox, slots
+from accelfleet.cli import (
+    burn_in,
+    catalog,
+    diff,
+    doctor,
+    find,
+    help,
+    history,
+    importing,
+    job,
+    metrics,
+    nodes,
+    outputs,
+    queues,
+    sandbox,
+    slots,
+)
 from accelfleet.cli.console import Failure, Status, print_json
 from accelfleet.cli.options import FailOnLoss, Fleet, Json, Markdown, Sandbox, Stack, Yes
 
@@ -332,66 +348,6 @@ def expire(
 
 
 @app.command()
-def queue(
-    fleet: Fleet,
-    team: Annotated[str | None, typer.Option(metavar="NAME", help="Only this team.")] = None,
-    stack: Stack = None,
-    sandbox: Sandbox = False,
-    as_json: Json = False,
-) -> None:
-    """Show each team's quota, and its running and waiting jobs."""
-    from accelfleet.cli import queues
-
-    queues.queue(fleet, stack, sandbox, as_json, team)
-
-
-@app.command()
-def why(
-    fleet: Fleet,
-    name: Annotated[
-        str, typer.Argument(metavar="JOB", help="A Job, JobSet or Pod: NAME or KIND/NAME.")
-    ],
-    team: Annotated[str | None, typer.Option(metavar="NAME", help="The job's team.")] = None,
-    cluster: Annotated[str | None, typer.Option(metavar="NAME", help="The job's cluster.")] = None,
-    namespace: Annotated[
-        str | None, typer.Option(metavar="NAME", help="The job's namespace.")
-    ] = None,
-    stack: Stack = None,
-    sandbox: Sandbox = False,
-    as_json: Json = False,
-) -> None:
-    """Say why a job is waiting, and what would let it start."""
-    from accelfleet.cli import queues
-
-    queues.why(
-        fleet, stack, sandbox, as_json, name, team=team, cluster=cluster, namespace=namespace
-    )
-
-
-@app.command()
-def outputs(
-    fleet: Fleet,
-    stack: Stack = None,
-    sandbox: Sandbox = False,
-    as_json: Json = False,
-    show_secrets: Annotated[
-        bool, typer.Option("--show-secrets", help="With --json, include the kubeconfigs.")
-    ] = False,
-) -> None:
-    """Show the stack's clusters, pools, slot classes and team queues."""
-    from accelfleet.cli.stack import opened
-
-    with opened(fleet, stack, sandbox) as target:
-        from accelfleet.cli.overview import print_outputs
-
-        found = target.stack.outputs(show_secrets)
-    if as_json:
-        print_json(found.model_dump(mode="json"))
-    else:
-        print_outputs(found)
-
-
-@app.command()
 def destroy(
     fleet: Fleet,
     stack: Stack = None,
@@ -442,7 +398,14 @@ app.command()(diff.diff)
 app.command()(find.find)
 app.command()(slots.slots)
 app.command()(job.job)
+app.command()(queues.queue)
+app.command()(queues.why)
+app.command()(outputs.outputs)
 app.command()(nodes.nodes)
+app.command("burn-in")(burn_in.burn_in)
+app.command()(history.record)
+app.command()(history.usage)
+app.command()(metrics.metrics)
 app.add_typer(nodes.app, name="node")
 app.add_typer(catalog.app, name="catalog")
 app.add_typer(sandbox.app, name="sandbox")

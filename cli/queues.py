@@ -1,24 +1,55 @@
 """`accelfleet queue` and `accelfleet why`."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Annotated
 
-from accelfleet.cli.console import Failure, err, out, print_json, warn
+import typer
+
+from accelfleet.cli.console import Failure, Status, err, out, print_json, warn
+from accelfleet.cli.options import Fleet, Json, Sandbox, Stack
 from accelfleet.config.file.errors import printable
 
 if TYPE_CHECKING:
+    from accelfleet.deploy.members import TeamMember
     from accelfleet.jobs.queues.usage import Queues
     from accelfleet.jobs.queues.why import Answer
 
 _HEADER = ("Team", "Pool", "Quota", "Used", "Borrowed", "Running", "Waiting")
 _NO_KUEUE = "The sandbox has the queues, but runs no Kueue and takes no jobs."
 
+Context = Annotated[
+    str | None,
+    typer.Option(metavar="NAME", help="Use this context of your own kubeconfig, and no stack."),
+]
 
-def queue(fleet: Path, stack: str | None, sandbox: bool, as_json: bool, team: str | None) -> None:
+
+def queue(
+    fleet: Fleet,
+    team: Annotated[str | None, typer.Option(metavar="NAME", help="Only this team.")] = None,
+    context: Context = None,
+    cluster: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The cluster that --context is for.")
+    ] = None,
+    stack: Stack = None,
+    sandbox: Sandbox = False,
+    as_json: Json = False,
+) -> None:
+    """Show each team's quota, and its running and waiting jobs.
+
+    With --context, a team's member needs only the fleet file and their own kubeconfig.
+    """
     from accelfleet.cli.stack import opened
 
-    with opened(fleet, stack, sandbox) as target:
-        found = target.stack.queue(team)
+    if context is not None:
+        with _member(fleet, context, cluster, stack, sandbox) as member:
+            found = member.queue(team)
+    elif cluster is not None:
+        raise Failure("--cluster goes with --context. Add that, or leave it out.", Status.BAD_INPUT)
+    else:
+        with opened(fleet, stack, sandbox) as target:
+            found = target.stack.queue(team)
     if as_json:
         print_json(found.model_dump(mode="json"))
     else:
@@ -27,25 +58,66 @@ def queue(fleet: Path, stack: str | None, sandbox: bool, as_json: bool, team: st
         warn(note)
     if sandbox:
         err.print(_NO_KUEUE, style="dim")
-    if found.queues and all(row.quota is None for row in found.queues):
+    if found.queues and all(row.quota is None and row.running is None for row in found.queues):
         raise Failure("No queue could be read.")
 
 
 def why(
-    fleet: Path, stack: str | None, sandbox: bool, as_json: bool, job: str, **where: str | None
+    fleet: Fleet,
+    name: Annotated[
+        str, typer.Argument(metavar="JOB", help="A Job, JobSet or Pod: NAME or KIND/NAME.")
+    ],
+    team: Annotated[str | None, typer.Option(metavar="NAME", help="The job's team.")] = None,
+    cluster: Annotated[str | None, typer.Option(metavar="NAME", help="The job's cluster.")] = None,
+    namespace: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The job's namespace.")
+    ] = None,
+    context: Context = None,
+    stack: Stack = None,
+    sandbox: Sandbox = False,
+    as_json: Json = False,
 ) -> None:
+    """Say why a job is waiting, and what would let it start.
+
+    With --context, a team's member needs only the fleet file and their own kubeconfig.
+    """
     from accelfleet.cli.stack import opened
 
-    with opened(fleet, stack, sandbox) as target:
-        if sandbox:
-            err.print(f"{_NO_KUEUE} `why` needs a real cluster's jobs.", style="dim")
-        answer = target.stack.why(job, **where)
+    if context is not None:
+        with _member(fleet, context, cluster, stack, sandbox) as member:
+            answer = member.why(name, team=team, namespace=namespace)
+    else:
+        with opened(fleet, stack, sandbox) as target:
+            if sandbox:
+                err.print(f"{_NO_KUEUE} `why` needs a real cluster's jobs.", style="dim")
+            answer = target.stack.why(name, team=team, cluster=cluster, namespace=namespace)
     if as_json:
         print_json(answer.model_dump(mode="json"))
     else:
         print_answer(answer)
     for note in answer.notes:
         warn(note)
+
+
+@contextmanager
+def _member(
+    path: Path, context: str, cluster: str | None, stack: str | None, sandbox: bool
+) -> Iterator["TeamMember"]:
+    from accelfleet.config.file.loader import load
+
+    if stack or sandbox:
+        flag = "--stack" if stack else "--sandbox"
+        message = f"--context reads the cluster in your kubeconfig, and no stack. Leave out {flag}."
+        raise Failure(message, Status.BAD_INPUT)
+    fleet = load(path, scripts=False).fleet
+    from accelfleet.deploy.errors import BadRequest, DeployError
+    from accelfleet.deploy.members import TeamMember
+
+    try:
+        yield TeamMember(fleet, context, cluster=cluster)
+    except DeployError as error:
+        status = Status.BAD_INPUT if isinstance(error, BadRequest) else Status.FAILED
+        raise Failure(str(error), status) from error
 
 
 def print_queues(found: "Queues") -> None:

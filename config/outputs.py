@@ -122,3 +122,27 @@ class FleetOutputs(Report):
     tpu_requests: dict[str, TpuRequestOutputs] = {}
     cost: CostOutputs | None = None
     """What the fleet costs, by the prices of the version that last deployed it."""
+
+
+class FirstSteps(Report):
+    """The shell lines with which a team's new member starts on one cluster. None has a secret."""
+
+    team: str | None
+    """Null on a cluster that has no teams, such as Slurm."""
+    cluster: str
+    context: str | None
+    """The kubeconfig's context that `sign_in` makes. Null on Slurm."""
+    sign_in: str
+    job: str | None
+    """Submits a small job. Null if no pool can take one."""
+    queue: str
+    """Shows whether that job runs or waits."""
+    notes: list[str] = []
+    """What the member needs first."""
+
+
+class PrintedOutputs(FleetOutputs):
+    """A stack's outputs, and what `accelfleet outputs` adds to them."""
+
+    first_steps: list[FirstSteps] = []
+    """Worked out from the outputs and the fleet file. The stack does not store them."""

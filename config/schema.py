@@ -10,7 +10,7 @@ from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 from pydantic_core.core_schema import ModelSchema
 
 from accelfleet.config.fleet import KINDS, FleetSpec
-from accelfleet.config.outputs import FleetOutputs
+from accelfleet.config.outputs import PrintedOutputs
 
 _DIALECT = {"$schema": GenerateJsonSchema.schema_dialect}
 _EXTENDS = {
@@ -70,7 +70,7 @@ def _partial(schema: dict[str, Any]) -> dict[str, Any]:
 
 
 def outputs_schema() -> dict[str, Any]:
-    return _DIALECT | FleetOutputs.model_json_schema(schema_generator=_Described)
+    return _DIALECT | PrintedOutputs.model_json_schema(schema_generator=_Described)
 
 
 class _Described(GenerateJsonSchema):

@@ -29,6 +29,7 @@ _VERSIONS = dict.fromkeys(("pods", "nodes", "events"), ("v1",)) | {
     "jobsets": ("jobset.x-k8s.io/v1alpha2",),
 }
 _KINDS = {"jobsets": "JobSet", "jobs": "Job", "pods": "Pod"}
+_IN_NAMESPACES = (*_KINDS, "events", "localqueues", "workloads")
 
 Reads = Mapping[str, Mapping[str, Any]]
 """By plural, the options of its list."""
@@ -72,13 +73,16 @@ class Clusters:
         return cls(sites, kubernetes_of(state), slurm, failure)
 
     def queue(self, team: str | None = None) -> queues.Queues:
-        notes = [_on_slurm(name) for name in self.slurm]
+        notes = [on_slurm(name) for name in self.slurm]
         if notes and not self.sites:
             raise BadRequest(notes[0])
         sites = [site for site in self._chosen(team) if site.teams]
+        partial = any(site.visible for site in sites)
         rows = [
             row
-            for site in self._read(sites, _each(queues.NEEDS))
+            for site in self._read(
+                sites, _each(queues.NEEDS_OF_A_MEMBER if partial else queues.NEEDS)
+            )
             for name in ([team] if team else site.teams)
             for row in queues.rows(site, name)
         ]
@@ -96,7 +100,7 @@ class Clusters:
         namespace: str | None = None,
     ) -> why.Answer:
         if cluster in self.slurm or (self.slurm and not self.sites):
-            raise BadRequest(_on_slurm(cluster if cluster in self.slurm else self.slurm[0]))
+            raise BadRequest(on_slurm(cluster if cluster in self.slurm else self.slurm[0]))
         site, found, notes = self._find(job, self._chosen(team, cluster), team, namespace)
         reads = _each(why.NEEDS) | _each(why.NEEDS_IN_NAMESPACE, namespace=kube.namespace_of(found))
         (site,) = self._read([site], reads)
@@ -154,15 +158,31 @@ class Clusters:
         if notes:
             missed = f"Job {job!r} was not found, but not every cluster could be read."
             raise DeployError("\n".join([f"{missed} {fix if names else ''}".strip(), *notes]))
+        if seen := [space for site in sites for space in site.visible or ()]:
+            where = f"in {', '.join(seen)}, and you may not look elsewhere"
+            raise BadRequest(f"There is no job {job!r} {where}. {fix if names else ''}".strip())
         raise BadRequest(f"There is no job {job!r}. {fix}")
 
     def _read(self, sites: list[QueuedCluster], reads: Reads) -> list[QueuedCluster]:
-        def listed(cluster: str, plural: str) -> list[Json] | str:
+        def gathered(site: QueuedCluster, plural: str) -> list[Json] | str:
+            """A team's member has to ask for each namespace by name."""
+            options = reads[plural]
+            if site.visible is None or plural not in _IN_NAMESPACES or "namespace" in options:
+                return listed(site.name, plural, options)
+            found: list[Json] = []
+            for namespace in site.visible:
+                part = listed(site.name, plural, {**options, "namespace": namespace})
+                if isinstance(part, str):
+                    return part
+                found += part
+            return found
+
+        def listed(cluster: str, plural: str, options: Mapping[str, Any]) -> list[Json] | str:
             if cluster not in self.readers:
                 return f"Cluster {cluster} is not deployed. Run `accelfleet up`."
             for version in _VERSIONS.get(plural, _KUEUE):
                 try:
-                    return self.readers[cluster].listed(version, plural, **reads[plural])
+                    return self.readers[cluster].listed(version, plural, **options)
                 except NotServed as error:
                     missing = str(error)
                 except CloudError as error:
@@ -171,7 +191,7 @@ class Clusters:
             return missing if version in ("v1", "batch/v1") else []
 
         with threads.readers() as pool:
-            asked = [{what: pool.submit(listed, s.name, what) for what in reads} for s in sites]
+            asked = [{what: pool.submit(gathered, s, what) for what in reads} for s in sites]
         return [
             replace(site, objects={plural: one.result() for plural, one in own.items()})
             for site, own in zip(sites, asked, strict=True)
@@ -185,7 +205,7 @@ def _each(plurals: Iterable[str], **options: Any) -> dict[str, Json]:
     return dict.fromkeys(plurals, options)
 
 
-def _on_slurm(cluster: str) -> str:
+def on_slurm(cluster: str) -> str:
     return (
         f"Cluster {cluster} runs Slurm, so use `squeue` on it, whose last column says why each "
         "job is waiting."

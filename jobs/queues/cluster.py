@@ -53,12 +53,19 @@ class FlavorShare:
         return any(self.use(resource) > amount for resource, amount in self.nominal.items())
 
 
-def shares_of(queue: Json) -> Iterator[FlavorShare]:
-    """The shares of a ClusterQueue or a Cohort."""
-    reserved = {
-        flavor["name"]: {one["name"]: one.get("total", 0) for one in items_at(flavor, "resources")}
+def use_of(queue: Json) -> dict[str, Amounts]:
+    """What a ClusterQueue's or a LocalQueue's jobs hold, by flavor."""
+    return {
+        flavor["name"]: kube.amounts(
+            {one["name"]: one.get("total", 0) for one in items_at(flavor, "resources")}
+        )
         for flavor in items_at(queue, "status.flavorsReservation")
     }
+
+
+def shares_of(queue: Json) -> Iterator[FlavorShare]:
+    """The shares of a ClusterQueue or a Cohort."""
+    reserved = use_of(queue)
     for group in items_at(queue, "spec.resourceGroups"):
         for flavor in items_at(group, "flavors"):
             listed = items_at(flavor, "resources")
@@ -66,7 +73,7 @@ def shares_of(queue: Json) -> Iterator[FlavorShare]:
                 kube.amounts({one["name"]: one[key] for one in listed if key in one})
                 for key in ("nominalQuota", "borrowingLimit", "lendingLimit")
             )
-            used = kube.amounts(reserved.get(flavor["name"])) if queue.get("status") else None
+            used = reserved.get(flavor["name"], {}) if queue.get("status") else None
             yield FlavorShare(queue, flavor["name"], nominal, borrowing, lending, used)
 
 
@@ -122,6 +129,11 @@ class QueuedCluster:
     """By plural: the objects, or why they could not be listed."""
     failures: Mapping[str, str] = field(default_factory=dict)
     """By pool: what its cloud says is wrong with it."""
+    visible: tuple[str, ...] | None = None
+    """For a team's member, the only namespaces whose objects are listed."""
+
+    def shows(self, namespace: str) -> bool:
+        return self.visible is None or namespace in self.visible
 
     def listed(self, plural: str) -> list[Json]:
         if isinstance(found := self.objects[plural], str):
@@ -167,6 +179,17 @@ class QueuedCluster:
     def share(self, queue: Json, pool: str) -> FlavorShare | None:
         return next((one for one in shares_of(queue) if pool in self.pools_of(one.flavor)), None)
 
+    def has_quota_in_slots_of(self, pool: str) -> bool:
+        """Whether the cluster's quotas on a pool are those of the machine that it is said to be."""
+        holders = [*self.listed("clusterqueues"), *self.listed("cohorts")]
+        shares = filter(None, (self.share(one, pool) for one in holders))
+        given = [one.nominal for one in shares if any(one.nominal.values())]
+        if self.governed or not given:
+            return bool(given)
+        slot = self.meters[pool].slot(nominal=False)
+        counts = ({round(one.get(key, 0) / size) for key, size in slot.items()} for one in given)
+        return all(len(one) == 1 for one in counts)
+
     def pools_for(self, pod: Json) -> list[str]:
         """Where a pod's spec lets it run. Pools without its accelerator count if no other does."""
         allowed = [
@@ -192,6 +215,8 @@ class QueuedCluster:
 
     def unfinished(self, namespace: str) -> list[Json]:
         """Its Workloads, with the highest priority first and then the oldest."""
+        if not self.shows(namespace):
+            raise QueuesUnreadable("You may not read other teams' jobs, so those are not known.")
         own = [
             one
             for one in self.listed("workloads")

@@ -1,13 +1,21 @@
 """Each team's quota on each pool, what it uses, and the jobs that run and wait there."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 
 from accelfleet.config.data import Json, at
 from accelfleet.config.outputs import Report
 from accelfleet.jobs.queues import objects as kube
-from accelfleet.jobs.queues.cluster import FlavorShare, QueuedCluster, QueuesUnreadable, shares_of
+from accelfleet.jobs.queues.cluster import (
+    FlavorShare,
+    QueuedCluster,
+    QueuesUnreadable,
+    shares_of,
+    use_of,
+)
 
 NEEDS = ("clusterqueues", "workloads")
+NEEDS_OF_A_MEMBER = (*NEEDS, "localqueues")
 
 
 class QueueRow(Report):
@@ -44,20 +52,40 @@ def rows(site: QueuedCluster, team: str) -> list[QueueRow]:
     try:
         name = site.queue_name(team)
         if queue := site.named("clusterqueues", name):
-            return list(_rows(site, blank, queue))
+            return list(_rows(site, blank, shares_of(queue)))
         problem = f"Cluster {site.name} has no ClusterQueue {name}. `accelfleet up` makes it."
     except QueuesUnreadable as error:
         problem = str(error)
+        if site.visible and (own := _without_quota(site, blank, problem)):
+            return own
     failed = blank.model_copy(update={"problem": problem})
     pools = [f"{site.name}/{pool}" for pool in site.teams[team].quota]
     return [failed.model_copy(update={"pool": pool}) for pool in pools] or [failed]
 
 
-def _rows(site: QueuedCluster, blank: QueueRow, queue: Json) -> Iterator[QueueRow]:
+def _without_quota(site: QueuedCluster, blank: QueueRow, problem: str) -> list[QueueRow]:
+    """What a team's own namespace tells a member who may not read the ClusterQueues."""
+    team, unknown = site.teams[blank.team], {"quota": None, "borrowed": None, "problem": problem}
+    with suppress(QueuesUnreadable):
+        local = site.named("localqueues", team.queue, team.namespace)
+        shares = [FlavorShare(local, key, {}, {}, {}, used) for key, used in use_of(local).items()]
+        if shares:
+            return [row.model_copy(update=unknown) for row in _rows(site, blank, shares)]
+    return []
+
+
+def _rows(
+    site: QueuedCluster, blank: QueueRow, shares: Iterable[FlavorShare]
+) -> Iterator[QueueRow]:
     """A waiting job that may take any of several pools counts once, on the first."""
     team, unread = site.teams[blank.team], None
     try:
-        left = site.unfinished(team.namespace)
+        # One that is deactivated, as by its time limit, waits for nothing.
+        left = [
+            one
+            for one in site.unfinished(team.namespace)
+            if at(one, "spec.active") is not False or at(one, "status.admission")
+        ]
     except QueuesUnreadable as error:
         left, unread = [], str(error)
 
@@ -68,7 +96,7 @@ def _rows(site: QueuedCluster, blank: QueueRow, queue: Json) -> Iterator[QueueRo
 
     placed = [(job, pools_of(job), bool(site.pools_held(job))) for job in left]
     counted: set[int] = set()
-    for share in shares_of(queue):
+    for share in shares:
         pools = site.pools_of(share.flavor)
         own = [
             job

@@ -32,6 +32,11 @@ _PREEMPTED = {
     "InCohortFairSharing": "whose team had less than its fair share",
     "InCohortReclaimWhileBorrowing": "which has a higher priority",
 }
+_OUT_OF_TIME = Obstacle(
+    "time_limit",
+    "has reached its time limit, and will not start again",
+    "To go on, delete it, and submit it again with a longer `--time-limit`.",
+)
 
 
 class Answer(Report):
@@ -100,6 +105,8 @@ def _latest(workload: Json) -> str:
 
 def _ended(job: Json) -> Obstacle | None:
     phase, failed = at(job, "status.phase"), kube.condition(job, "Failed")
+    if failed.get("reason") == "DeadlineExceeded":
+        return _OUT_OF_TIME
     if phase == "Failed" or failed:
         return _failed(kube.said(failed or job["status"]))
     if phase == "Succeeded" or kube.condition(job, "Complete") or kube.condition(job, "Completed"):
@@ -178,6 +185,8 @@ def _queued(site: QueuedCluster, job: Json, workload: Json) -> Obstacle:
             return Obstacle("finished", "has finished")
         return _failed(kube.said(finished))
     if at(workload, "spec.active") is False:
+        if evicted.get("reason", "").endswith("MaximumExecutionTimeExceeded"):
+            return _OUT_OF_TIME
         return Obstacle(
             "deactivated",
             "was deactivated, so Kueue will not start it",

@@ -11,8 +11,11 @@ import yaml
 
 from accelfleet.clouds.aws.kubeconfig import kubeconfig, update_command
 from accelfleet.config.aws.settings import AwsSettings
+from accelfleet.deploy.members import TeamMember
+from accelfleet.jobs.first_steps import first_steps
 from accelfleet.kinds.aws.leftovers import Leftovers
 from accelfleet.sandbox.server import Reply, serve
+from support import newcomers
 from support.tools import judge
 
 ROLE = "arn:aws:iam::123456789012:role/deployer"
@@ -27,6 +30,12 @@ CLUSTER = {
     "endpoint": "https://127.0.0.1",
     "certificateAuthority": {"data": ""},
 }
+NODES = [
+    ("head", "i-0", "Running"),
+    ("door", "i-1", "Pending"),
+    ("door", "i-2", "Running"),
+    ("door", "i-3", "Running"),
+]
 
 
 def answer(request):
@@ -35,7 +44,15 @@ def answer(request):
         return Reply(200, ASSUMED)
     if request.path.startswith("/clusters/"):
         allowed = "Credential=ROLEKEY/" in request.headers["authorization"]
-        return Reply(200, json.dumps({"cluster": CLUSTER})) if allowed else Reply(403, "{}")
+        name = request.path.rpartition("/")[2]
+        named = CLUSTER | {"name": name, "arn": CLUSTER["arn"].replace("f-c", name)}
+        return Reply(200, json.dumps({"cluster": named})) if allowed else Reply(403, "{}")
+    if request.headers.get("x-amz-target") == "SageMaker.ListClusterNodes":
+        listed = [
+            {"InstanceGroupName": group, "InstanceId": id_, "InstanceStatus": {"Status": status}}
+            for group, id_, status in NODES
+        ]
+        return Reply(200, json.dumps({"ClusterNodeSummaries": listed}))
     return Reply(200, "<Response/>")
 
 
@@ -57,6 +74,7 @@ def aws(judges, tmp_path):
             "HOME": str(tmp_path),
             "PATH": os.defpath,
         }
+        run.env = env
         yield run
 
 
@@ -80,3 +98,19 @@ def test_the_commands_that_clear_a_vpc_name_what_they_delete(aws):
     assert [aws(line).returncode for line in found.commands("us-west-2")] == [0, 0]
     first, second = (request.body.decode() for request in aws.received)
     assert "VpcEndpointId.1=vpce-1" in first and "GroupId=sg-1" in second
+
+
+def test_a_new_members_lines_sign_in_as_the_team_and_find_a_login_node(aws, tmp_path):
+    fleet = newcomers.FLEET
+    train, _, slurm = first_steps(fleet, newcomers.outputs_of(fleet), team="red")
+    assert (done := aws(train.sign_in)).returncode == 0, done.stderr
+    written = tmp_path / ".kube" / "config"
+    [user] = yaml.safe_load(written.read_text())["users"]
+    assert newcomers.ROLE in user["user"]["exec"]["args"]
+    assert TeamMember(fleet, train.context, kubeconfig=[written]).cluster == "train"
+
+    # The session needs AWS's plugin, so that one command only says what it was given.
+    real = f'aws() {{ [ "$1" = ssm ] && echo "$@" || {judge("aws", "commands")} "$@"; }}'
+    shell = ["sh", "-c", f"{real}\n{slurm.sign_in}"]
+    done = subprocess.run(shell, env=aws.env, capture_output=True, text=True, timeout=120)
+    assert done.stdout.split()[-2:] == ["--target", "sagemaker-cluster:abcdefghijkl_door-i-2"]

@@ -5,6 +5,7 @@ import time
 import pytest
 
 from accelfleet.config.file.loader import parse_fleet
+from accelfleet.deploy.members import TeamMember
 from accelfleet.jobs.job import plan
 from accelfleet.jobs.notes import notes
 from accelfleet.jobs.options import JobError, Wish
@@ -93,6 +94,9 @@ def test_the_controllers_stop_it_and_count_only_the_time_that_it_ran(managers):
         eventually(lambda: stopped("long"))
         eventually(lambda: [one["spec"]["suspend"] for one in children()] == [True, True])
         eventually(lambda: not managers.items("v1", "Pod", RED))
+        admin = TeamMember(SHARED, "test", kubeconfig=[managers.kubeconfig])
+        assert [admin.why(name).cause for name in ("second", "long")] == ["time_limit"] * 2
+        eventually(lambda: {(r.running, r.waiting) for r in admin.queue().queues} == {(0, 0)})
 
         eventually(lambda: failed(JOB, "one") and failed(JOBSET, "set"))
         assert not managers.get(*JOBSET, "set", "default")["status"].get("restarts")

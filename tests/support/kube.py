@@ -21,6 +21,7 @@ from support.tools import judge
 _UNITS = {"m": Decimal("0.001"), "": 1, "k": 1000, "M": 10**6}
 _UNITS |= {"Ki": 2**10, "Mi": 2**20, "Gi": 2**30, "Ti": 2**40}
 _RBAC = "rbac.authorization.k8s.io"
+_GROUPS = ("accelfleet:team:red", "accelfleet:team:blue", "red@example.com", "strangers")
 
 
 class Refused(Exception):
@@ -70,6 +71,8 @@ class Kube:
         self.folder = folder
         self.url = f"https://127.0.0.1:{free_port()}"
         self.token = secrets.token_hex()
+        self.tokens = {group: secrets.token_hex() for group in _GROUPS}
+        """For each of these groups, the token of a user who is in no other."""
         self.certificate = folder / "apiserver.crt"
         self.kubeconfig = folder / "kubeconfig"
         self._processes = processes
@@ -236,7 +239,9 @@ def control_plane(folder, *apiserver_flags):
             serialization.NoEncryption(),
         )
         (folder / "accounts.key").write_bytes(key)
-        (folder / "tokens.csv").write_text(f"{kube.token},admin,admin,system:masters\n")
+        users = [f"{kube.token},admin,admin,system:masters"]
+        users += [f"{token},of-{group},{group},{group}" for group, token in kube.tokens.items()]
+        (folder / "tokens.csv").write_text("\n".join(users) + "\n")
         etcd, peer = (f"http://127.0.0.1:{free_port()}" for _ in range(2))
         kube.spawn(
             "etcd",
