@@ -17,7 +17,7 @@ from accelfleet.jobs.history.models import Curve, PoolUsage, TeamUsage, UsageRep
 _WIDTH, _HEIGHT = 520, 220
 _STEPS = (1, 5, 15, 60, 300, 900, 3600, *(n * 21600 for n in (1, 4, 8, 28, 120, 360, 1460)))
 """Seconds between the ticks of the time axis."""
-_USED, _QUOTA, _HELD = "#2b6cb0", "#c05621", "#4a5568"
+_USED, _QUOTA, _HELD, _UNSEEN = "#2b6cb0", "#c05621", "#4a5568", "#d0d0d0"
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:"
 _STYLE = f"""
 body {{ font: 15px/1.5 system-ui, sans-serif; color: #1a202c; background: #fff;
@@ -28,6 +28,7 @@ h1 {{ margin-bottom: 0; }} h2 {{ margin-top: 2.5rem; }}
 table {{ border-collapse: collapse; width: 100%; font-variant-numeric: tabular-nums; }}
 th, td {{ padding: .3rem .6rem; text-align: right; border-bottom: 1px solid #e2e8f0; }}
 th {{ border-bottom: 2px solid #a0aec0; }} .name {{ text-align: left; }}
+.total {{ font-weight: 600; background: #f7fafc; }}
 .charts {{ display: grid; gap: 1rem 2rem;
   grid-template-columns: repeat(auto-fill, minmax(min(26rem, 100%), 1fr)); }}
 figure {{ margin: 0; break-inside: avoid; }} figcaption {{ overflow-wrap: anywhere; }}
@@ -36,11 +37,12 @@ svg {{ width: 100%; }} svg rect {{ fill: none; }} svg .tick line {{ stroke: #e2e
 svg text {{ font: 12px system-ui, sans-serif; fill: #4a5568; }}
 .key {{ display: inline-block; width: 1.6rem; margin: 0 .3rem .2rem .8rem; }}
 .used {{ border-top: 8px solid {_USED}88; margin-bottom: 0; }}
+.unseen {{ border-top: 8px solid {_UNSEEN}88; margin-bottom: 0; }}
 .quota {{ border-top: 2px dashed {_QUOTA}; }} .held {{ border-top: 2px solid {_HELD}; }}
 """
 _KEY = (
-    '<p><small>Averages over time, in UTC. A gap was not recorded.<i class="key used"></i>Used'
-    '<i class="key quota"></i>Quota{}</small></p>'
+    '<p><small>Averages over time, in UTC.<i class="key used"></i>Used'
+    '<i class="key quota"></i>Quota{}<i class="key unseen"></i>Not recorded</small></p>'
 )
 
 
@@ -72,11 +74,13 @@ def _text(text: str) -> str:
 
 def _table(table: sheet.Sheet) -> str:
     def row(tag: str, cells: Sequence[str]) -> str:
-        starts = (f'<{tag} class="name">' if n < table.names else f"<{tag}>" for n in range(99))
-        return "".join(f"{s}{_text(cell)}</{tag}>" for s, cell in zip(starts, cells, strict=False))
+        names = (f'<{tag} class="name">{_text(one)}</{tag}>' for one in cells[: table.names])
+        figures = (f"<{tag}>{_text(one)}</{tag}>" for one in cells[table.names :])
+        start = '<tr class="total">' if sheet.TOTAL in cells else "<tr>"
+        return "".join([start, *names, *figures, "</tr>\n"])
 
-    body = "".join(f"<tr>{row('td', cells)}</tr>\n" for cells in table.rows)
-    head = f"<thead><tr>{row('th', table.header)}</tr></thead>"
+    body = "".join(row("td", cells) for cells in table.rows)
+    head = f"<thead>{row('th', table.header)}</thead>"
     return f'<div class="sheet"><table>{head}<tbody>{body}</tbody></table></div>'
 
 
@@ -97,14 +101,17 @@ class _Area(leather.Line):  # type: ignore[misc]
     def to_svg(self, *arguments: Any) -> ET.Element:
         group: ET.Element = super().to_svg(*arguments)
         for path in group:
-            path.attrib |= {"fill": _USED, "fill-opacity": "0.5", "stroke": "none"}
+            path.attrib |= {"fill": path.attrib["stroke"], "fill-opacity": "0.5", "stroke": "none"}
         return group
 
 
 def _chart(report: UsageReport, row: PoolUsage | TeamUsage, name: str) -> str:
     length = (report.until - report.since).total_seconds()
     chart, curves = leather.Chart(), row.curves
+    levels = _levels(max(value or 0 for curve in curves for value in curve or ()))
+    unseen = [levels[-1] if one is None else None for one in curves.held or curves.guaranteed]
     shapes = [
+        (unseen, _Area(_UNSEEN)),
         (curves.used, _Area(_USED)),
         (curves.held or [], leather.Line(_HELD, 1.5)),
         (curves.guaranteed, leather.Line(_QUOTA, 2, "6 4")),
@@ -113,7 +120,6 @@ def _chart(report: UsageReport, row: PoolUsage | TeamUsage, name: str) -> str:
         if points := list(_steps(curve, length, isinstance(shape, _Area))):
             shape.legend_to_svg = lambda *_: []  # The page has one key for all its charts.
             chart.add_series(leather.Series(points), shape)
-    levels = _levels(max(value or 0 for curve in curves for value in curve or ()))
     chart.add_y_scale(0, levels[-1])
     chart.add_y_axis(levels, lambda value, *_: f"{value:,g}".rjust(5))
     times = _times(report.since, length)

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 from itertools import pairwise
+from math import ceil
 from pathlib import Path
 
 from accelfleet.config import choices
@@ -18,6 +19,8 @@ from accelfleet.kinds import names
 
 _POINTS = 124
 """Four a day in the longest month."""
+_NAMED = 8
+"""How many pools a note names."""
 
 
 def usage(
@@ -192,8 +195,9 @@ def percent(share: float) -> str:
 
 def _notes(report: UsageReport, doubted: Sequence[str]) -> Iterator[str]:
     def about(pools: Iterable[str], sentence: str) -> list[str]:
-        listed = ", ".join(dict.fromkeys(pools))
-        return [sentence.format(listed)] if listed else []
+        each = list(dict.fromkeys(pools))
+        more = f" and {len(each) - _NAMED} more" if each[_NAMED:] else ""
+        return [sentence.format(", ".join(each[:_NAMED]) + more)] if each else []
 
     pools = report.pools
     if report.sandbox:
@@ -219,8 +223,14 @@ def _notes(report: UsageReport, doubted: Sequence[str]) -> Iterator[str]:
     )
     yield from about(
         sorted(one.pool for one in report.teams if one.uncertain),
-        "Jobs on {} were deleted between two records. Each counts until it was last seen, and "
-        "`uncertain` is the most that they may have used after that.",
+        "Jobs on {} were deleted between two records. Each counts until it was last seen, so up to "
+        f"{ceil(sum(one.uncertain for one in report.teams) * 10) / 10:,} of the hours shown as "
+        "idle may have been theirs.",
+    )
+    yield from about(
+        (one.pool for one in pools if (one.used or 0) + (one.idle or 0) > one.held + 0.05),
+        "At times Kueue had admitted more on {} than was held, as it does while nodes start. "
+        "Those hours count as used, and the teams share what the pool did cost.",
     )
     yield from about(
         doubted, "Other queues ran jobs that may have been on {}, so less may have been idle there."

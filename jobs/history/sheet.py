@@ -3,7 +3,8 @@
 import csv
 import io
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from itertools import groupby
 from typing import NamedTuple
 
 from accelfleet.config.file.errors import printable
@@ -11,6 +12,7 @@ from accelfleet.jobs.history.models import PoolUsage, TeamUsage, UsageReport
 from accelfleet.jobs.history.period import written
 from accelfleet.jobs.history.report import percent
 
+TOTAL = "All pools"
 UNITS = (
     "Amounts are accelerator-hours, or node-hours on a pool marked *. Waited is hours, added up "
     "over jobs. A ? is not known."
@@ -41,15 +43,15 @@ def heading(report: UsageReport) -> str:
 
 
 def teams_of(report: UsageReport) -> Sheet:
-    rows = [
-        [
-            printable(one.team),
-            _pool(one),
-            *map(hours, (one.guaranteed, one.used, one.borrowed, one.waited)),
-            dollars(one.dollars),
-        ]
-        for one in report.teams
-    ]
+    """A team with several pools also gets a row with the sum of its dollars."""
+    rows = []
+    for team, group in groupby(report.teams, lambda one: printable(one.team)):
+        own = list(group)
+        for one in own:
+            amounts = map(hours, (one.guaranteed, one.used, one.borrowed, one.waited))
+            rows.append([team, _pool(one), *amounts, dollars(one.dollars)])
+        if own[1:]:
+            rows.append([team, TOTAL, "", "", "", "", _sum(one.dollars for one in own)])
     return Sheet(("Team", "Pool", "Guaranteed", "Used", "Borrowed", "Waited", "Dollars"), rows, 2)
 
 
@@ -63,6 +65,10 @@ def pools_of(report: UsageReport) -> Sheet:
         ]
         for one in report.pools
     ]
+    if rows[1:]:
+        whole = _sum(one.dollars for one in report.pools)
+        idle = _sum(one.idle_dollars for one in report.pools)
+        rows.append([TOTAL, "", "", "", whole, idle, ""])
     return Sheet(("Pool", "Held", "Used", "Idle", "Dollars", "Idle dollars", "Coverage"), rows, 1)
 
 
@@ -78,6 +84,12 @@ def hours(amount: float | None) -> str:
 
 def dollars(amount: float | None) -> str:
     return "?" if amount is None else f"${amount:,.2f}"
+
+
+def _sum(amounts: Iterable[float | None]) -> str:
+    each = list(amounts)
+    known = [one for one in each if one is not None]
+    return dollars(sum(known)) + " + ?" * (known != each) if known else "?"
 
 
 def as_csv(report: UsageReport) -> str:

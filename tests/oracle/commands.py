@@ -91,6 +91,10 @@ class Commands:
         with self.open(file, create=True) as stack:
             return stack.status()
 
+    def record(self, file):
+        with self.open(file, create=True) as stack:
+            return stack.record(self.cloud / "oracle.usage.sqlite")
+
     def pulumi(self, verb, allowed=(), targets=()):
         run = Run(f"pulumi {verb}", allowed=set(allowed), targeted=bool(targets))
         flags = [flag for urn in targets for flag in ("--target", urn)]

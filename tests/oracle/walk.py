@@ -86,6 +86,9 @@ class Walk:
         named = {one.name for one in self.commands.status(self.write()).attention}
         known = self.past.names(name) | self.past.names(fleets.home(name))
         self._require("status missed it", named.isdisjoint(known) and name)
+        before = self.ground()
+        self.commands.record(self.write())
+        self._require("record changed something", self.ground() != before)
 
     def _step(self, command, other_file):
         self.write()
