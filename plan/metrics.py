@@ -14,7 +14,7 @@ from accelfleet.kinds.live import UNREAD
 from accelfleet.plan import cost
 from accelfleet.plan.guard import migrate
 from accelfleet.plan.nodes import Node
-from accelfleet.plan.status.findings import Findings
+from accelfleet.plan.status.inspection import Inspection
 from accelfleet.plan.status.models import Survey
 
 if TYPE_CHECKING:
@@ -88,7 +88,7 @@ class Metrics(Report):
         return generate_latest(self).decode()
 
 
-def metrics_of(fleet: FleetSpec, found: Findings, queues: Queues, now: datetime) -> Metrics:
+def metrics_of(fleet: FleetSpec, found: Inspection, queues: Queues, now: datetime) -> Metrics:
     """`fleet` is as it stands at `now`."""
     survey = found.survey
     points = [
@@ -119,7 +119,7 @@ def _read(source: str, name: str, success: bool) -> _Point:
     return "read_success", {"source": source, "name": name}, success
 
 
-def _by_name(found: Findings, *roles: str) -> dict[str, list[Holding]]:
+def _by_name(found: Inspection, *roles: str) -> dict[str, list[Holding]]:
     """A name has several holdings where a pool has several slices, or is being replaced."""
     named = defaultdict(list)
     for one in found.holdings:
@@ -128,7 +128,7 @@ def _by_name(found: Findings, *roles: str) -> dict[str, list[Holding]]:
     return named
 
 
-def _statuses(found: Findings) -> Iterator[_Point]:
+def _statuses(found: Inspection) -> Iterator[_Point]:
     survey, unread = found.survey, set()
     for name, parts in _by_name(found, "cluster", "pool", "request").items():
         if any(found.status_of(one) == UNREAD for one in parts):
@@ -146,7 +146,7 @@ def _statuses(found: Findings) -> Iterator[_Point]:
             yield "pool_status", {"pool": name, "status": request.state}, 1
 
 
-def _nodes(found: Findings) -> Iterator[_Point]:
+def _nodes(found: Inspection) -> Iterator[_Point]:
     rows: dict[str, list[Node]] = defaultdict(list)
     for _, node in found.nodes:
         rows[node.pool].append(node)
@@ -188,7 +188,7 @@ def _teams(rows: Sequence[QueueRow]) -> Iterator[_Point]:
         yield "team_waiting_jobs", labels, _over(max, (row.waiting for row in own))
 
 
-def _costs(fleet: FleetSpec, found: Findings, now: datetime) -> Iterator[_Point]:
+def _costs(fleet: FleetSpec, found: Inspection, now: datetime) -> Iterator[_Point]:
     bill, lines = found.bill(fleet, now), defaultdict(list)
     for meter, dollars in bill:
         lines[meter.name].append((meter, dollars))
@@ -222,7 +222,7 @@ def _reservations(survey: Survey) -> Iterator[_Point]:
         yield "reservation_release_timestamp_seconds", labels, one.nodes_go
 
 
-def _ends(found: Findings) -> Iterator[_Point]:
+def _ends(found: Inspection) -> Iterator[_Point]:
     for name, term in migrate.started_terms(found.resources).items():
         yield "pool_expiry_timestamp_seconds", {"pool": name}, term.expires
     for part in (found.survey.clusters, found.survey.pools):

@@ -30,7 +30,7 @@ from accelfleet.plan.guard.stack_cost import overspent
 from accelfleet.plan.nodes import UNKNOWN, Node
 from accelfleet.plan.status import obtaining
 from accelfleet.plan.status.attention import WITHIN, attention
-from accelfleet.plan.status.findings import Findings
+from accelfleet.plan.status.inspection import Inspection
 from accelfleet.plan.status.models import (
     NOT_CREATED,
     ClusterStatus,
@@ -45,17 +45,17 @@ from accelfleet.plan.unread import Unread
 
 def survey(engine: Engine, fleet: FleetSpec, within: timedelta = WITHIN) -> Survey:
     """Read a stack's capacity. It takes no lock, so it works while an `up` is waiting."""
-    return findings(engine, fleet, State.of(engine.stack, fleet), within).survey
+    return inspection(engine, fleet, State.of(engine.stack, fleet), within).survey
 
 
-def findings(
+def inspection(
     engine: Engine,
     fleet: FleetSpec,
     state: State,
     within: timedelta = WITHIN,
     *,
     strays: bool = True,
-) -> Findings:
+) -> Inspection:
     """A survey of a state, with the readings behind it. The search for `strays` is slow."""
     clouds, outputs = clouds_of(fleet), outputs_of(state.resources)
     result = Survey(stack=engine.stack.name, quotas=_quotas(outputs))
@@ -100,7 +100,7 @@ def findings(
     chosen = fleet.standing.choices if fleet.standing else {}
     terms = migrate.started_terms(state.resources)
     obtaining.add_to(result, terms, chosen, outputs.pools, moment(fleet))
-    return Findings(result, state.resources, every, seen, counted.found, counted.unlisted.keys())
+    return Inspection(result, state.resources, every, seen, counted.found, counted.unlisted.keys())
 
 
 def _cluster(result: Survey, held: Holding, seen: Live) -> None:

@@ -20,7 +20,7 @@ from accelfleet.plan.status.models import Survey
 
 
 @dataclass(frozen=True)
-class Findings:
+class Inspection:
     survey: Survey
     resources: Sequence[Resource]
     holdings: Sequence[Holding]
