@@ -141,6 +141,7 @@ def uids(kube):
     kinds += [(API_VERSION, "LocalQueue"), (API_VERSION, "WorkloadPriorityClass")]
     kinds += [("v1", "Namespace"), ("v1", "Pod"), ("batch/v1", "Job")]
     kinds += [("rbac.authorization.k8s.io/v1", kind) for kind in ("ClusterRole", "RoleBinding")]
+    kinds += [("rbac.authorization.k8s.io/v1", "ClusterRoleBinding")]
     kinds += [("admissionregistration.k8s.io/v1", "ValidatingAdmissionPolicyBinding")]
     return {one["metadata"]["uid"] for kind in kinds for one in kube.items(*kind, "team-red")}
 
@@ -163,6 +164,8 @@ def test_teams_go_beside_others_queues_come_back_after_lost_state_and_go(rehears
         assert theirs(kube) == before
         (ours,) = job(fleet(BARE + TEAMS), "main/h100", team="red")
         eventually(lambda: kube.allows("accelfleet:team:red", "get", "pods", "team-red"))
+        quotas = "list", "clusterqueues", None, "kueue.x-k8s.io"
+        eventually(lambda: kube.allows("accelfleet:team:red", *quotas))
         kube.create(ours, groups="accelfleet:team:red")
         running = eventually(lambda: admitted(kube, "team-red"))
         eventually(lambda: kube.items("v1", "Pod", "team-red"))
