@@ -3,7 +3,7 @@
 import os
 import threading
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from accelfleet.clouds.errors import CloudError
@@ -83,10 +83,28 @@ class Kubernetes:
             resource = _resource(api_version, plural, namespaced=False)
             self._connected().patch(resource, name, changes, patch_type=PatchType.MERGE)
 
-    def create(self, plural: str, item: Json) -> None:
-        """Make an object in the namespace that it names."""
+    def create(self, plural: str, item: Json, *, dry_run: bool = False) -> Json:
+        """Make an object, in the namespace that it names if any. Returns it as it was admitted."""
         with self._translated(f"create {plural}/{item['metadata']['name']}"):
-            self._connected().create(_resource(item["apiVersion"], plural, namespaced=True)(item))
+            resource = _resource(item["apiVersion"], plural, "namespace" in item["metadata"])
+            return dict(self._connected().create(resource(item), dry_run=dry_run))
+
+    def delete(
+        self, api_version: str, plural: str, name: str, namespace: str | None = None
+    ) -> None:
+        """Delete an object if it is there. Kubernetes then deletes what it owns."""
+        with suppress(NotServed), self._translated(f"delete {plural}/{name}"):
+            from lightkube.types import CascadeType
+
+            resource = _resource(api_version, plural, namespaced=bool(namespace))
+            # A Job would otherwise leave its pods running.
+            background = CascadeType.BACKGROUND
+            self._connected().delete(resource, name, namespace=namespace, cascade=background)
+
+    def log(self, pod: Json, container: str) -> str:
+        name, namespace = pod["metadata"]["name"], pod["metadata"]["namespace"]
+        with self._translated(f"read the log of {namespace}/{name}"):
+            return "".join(self._connected().log(name, namespace=namespace, container=container))
 
     def evict(self, pod: Json, *, dry_run: bool = False) -> None:
         """Evict a pod.

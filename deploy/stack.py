@@ -1,6 +1,7 @@
 """`FleetStack`: one fleet file and its Pulumi stack."""
 
 import os
+import shlex
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace as copy_with
@@ -16,12 +17,15 @@ from accelfleet.config.fleet import FleetSpec
 from accelfleet.config.hidden import Veil
 from accelfleet.config.outputs import FleetOutputs
 from accelfleet.deploy import (
+    burn_in,
     choosing,
     destroying,
     draft,
     expiring,
     healing,
+    monitoring,
     nodes,
+    recording,
     recovery,
     restarting,
     shrinking,
@@ -40,6 +44,7 @@ from accelfleet.deploy.status import survey
 from accelfleet.deploy.tools import missing_tools
 from accelfleet.deploy.up import up
 from accelfleet.dynamic_providers import permit
+from accelfleet.jobs.burn_in.verdicts import BurnIn
 from accelfleet.jobs.queues.usage import Queues
 from accelfleet.jobs.queues.why import Answer
 from accelfleet.kinds.common import name_of
@@ -208,6 +213,27 @@ class FleetStack:
             self._engine.emit(Event("warning", note))
         return found.nodes
 
+    def burn_in(
+        self,
+        pool: str,
+        nodes: Sequence[str] = (),
+        *,
+        image: str | None = None,
+        env: Sequence[str] = (),
+        namespace: str | None = None,
+        arguments: str | None = None,
+    ) -> BurnIn:
+        """Test a pool's idle nodes, or only those in `nodes`. It stops no job and replaces no node.
+
+        It deletes its jobs however it ends. `env` has `NAME=VALUE` for the probe, and `arguments`
+        is how a fix names this fleet and stack. Raises BadRequest for a pool that it cannot test.
+        """
+        words = [str(self._loaded.path), *["--stack", self.name] * self._named]
+        how = burn_in.Trying(nodes, image, env, namespace, arguments or shlex.join(words))
+        fleet = self.standing()
+        with explained(self.name):
+            return burn_in.burn_in(fleet, self._state(), pool, how, self._engine.emit)
+
     def plan_mend(self, action: Mend, id_: str) -> Mending:
         """The nodes that `replace_node` or `reboot_node` would reach. This changes nothing."""
         with explained(self.name):
@@ -260,6 +286,16 @@ class FleetStack:
         with explained(self.name):
             clusters = Clusters.of(self.fleet, self._state())
             return clusters.why(job, team, cluster, namespace)
+
+    def record(self, store: str | Path | None = None) -> "recording.Recorded":
+        """Add what is held and what runs to a usage store, by default beside the fleet file."""
+        with explained(self.name):
+            return recording.record(self._engine, self._loaded, store)
+
+    def metrics(self) -> "monitoring.Metrics":
+        """Nodes, health, quotas, use, cost and reservations' ends, for Prometheus."""
+        with explained(self.name):
+            return monitoring.metrics(self._engine, self.fleet)
 
     def kubernetes(self, cluster: str) -> Kubernetes:
         """A reader of one cluster's Kubernetes objects. Its reads raise CloudError."""

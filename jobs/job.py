@@ -46,6 +46,8 @@ class Job:
     restarts: int
     time_limit: int | None = None
     """In seconds."""
+    on_nodes: Sequence[str] = ()
+    """The only nodes that it may take, by their names in Kubernetes or Slurm. Default: any."""
     image: str = ""
     partition: str | None = None
     """On Slurm, where the fields below `partners` do not apply."""
@@ -55,7 +57,15 @@ class Job:
     namespace: str | None = None
     service_account: str | None = None
     labels: dict[str, str] = field(default_factory=dict)
+    tags: dict[str, str] = field(default_factory=dict)
+    """Labels for all its objects and pods, which put it in no queue."""
     pod_annotations: dict[str, str] = field(default_factory=dict)
+    priority_class: str | None = None
+    """The scheduler's, and not Kueue's."""
+    node_variable: str | None = None
+    """The variable that tells a pod the name of its node."""
+    keep_seconds: int | None = None
+    """How long after its end Kubernetes deletes it."""
     volumes: list[Volume] = field(default_factory=list)
     jobset: bool = False
     host_network: bool = False
@@ -80,7 +90,8 @@ class Job:
         return bool(self.time_limit and not self.labels and not self.partition)
 
 
-def plan(fleet: FleetSpec, wish: Wish) -> Job:
+def plan(fleet: FleetSpec, wish: Wish, *, queued: bool = True) -> Job:
+    """A job that is not `queued` is an administrator's, and stays out of the teams' queues."""
     described = fleet.pools()
     keys = {f"{c}/{p}": (c, p) for c in described for p in described[c] if described[c][p].slots}
     cluster_name, pool_name = pick("a pool that runs jobs", wish.pool, keys)
@@ -116,7 +127,8 @@ def plan(fleet: FleetSpec, wish: Wish) -> Job:
     host = kinds.named(cluster.kind).hosting(fleet, cluster_name, pool_name)
     if host.partition:
         return _on_slurm(job, host)
-    job = _queued(job, fleet.sharing(cluster_name), cluster.kind, pools, pool_name)
+    if queued:
+        job = _queued(job, fleet.sharing(cluster_name), cluster.kind, pools, pool_name)
     teams_own = SERVICE_ACCOUNT if wish.team in fleet.identified(cluster_name) else None
     job = replace(job, service_account=wish.service_account or teams_own)
     return _on_kubernetes(job, host)

@@ -43,6 +43,7 @@ def as_yaml(objects: list[Json]) -> str:
 
 def _object(job: Job, api_version: str, kind: str, spec: Json, **more: dict[str, str]) -> Json:
     fields = {"name": job.name, "namespace": job.namespace, **copy.deepcopy(more)}
+    fields["labels"] = more.get("labels", {}) | job.tags
     metadata = {key: value for key, value in fields.items() if value}
     return {"apiVersion": api_version, "kind": kind, "metadata": metadata, "spec": spec}
 
@@ -63,6 +64,20 @@ def _deadline(job: Job) -> Json:
     return {"activeDeadlineSeconds": job.time_limit} if job.time_limit else {}
 
 
+def _kept(job: Job) -> Json:
+    return {"ttlSecondsAfterFinished": job.keep_seconds} if job.keep_seconds else {}
+
+
+def _pinned(job: Job) -> Json:
+    """A term takes only one name, and a node needs to match only one term."""
+    terms = [
+        {"matchFields": [{"key": "metadata.name", "operator": "In", "values": [name]}]}
+        for name in job.on_nodes
+    ]
+    required = {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": terms}}
+    return {"nodeAffinity": required} if terms else {}
+
+
 def _gang(pods: int) -> Json:
     return {"completionMode": "Indexed", "completions": pods, "parallelism": pods}
 
@@ -80,7 +95,7 @@ def _job(job: Job) -> list[Json]:
     Pod N of several is reachable as NAME-N.NAME, even before it is ready.
     """
     template = _template(job, job.name)
-    start = _held(job) | _deadline(job) | _on_disruption(job, "Ignore")
+    start = _held(job) | _deadline(job) | _kept(job) | _on_disruption(job, "Ignore")
     if job.pods == 1:
         spec = start | {"backoffLimit": job.restarts, "template": template}
         return [_object(job, "batch/v1", "Job", spec, labels=_labels(job))]
@@ -119,6 +134,7 @@ def _jobset(job: Job) -> Json:
     late = {"name": "late", "action": "FailJobSet", "onJobFailureReasons": ["DeadlineExceeded"]}
     rules = ([late] if job.time_limit else []) + ([] if job.deadline_only else [uncounted])
     spec = _held(job) | {"failurePolicy": {"maxRestarts": job.restarts, "rules": rules}}
+    spec |= _kept(job)
     spec["replicatedJobs"] = [{"name": part, "replicas": replicas, "template": {"spec": each}}]
     more = {"labels": _labels(job), "annotations": _OWN_SLICE if job.slices else {}}
     return _object(job, "jobset.x-k8s.io/v1alpha2", "JobSet", spec, **more)
@@ -149,6 +165,8 @@ def _template(job: Job, first_job: str) -> Json:
         "hostNetwork": job.host_network,
         "dnsPolicy": job.host_network and "ClusterFirstWithHostNet",
         "nodeSelector": job.pool.node_selector,
+        "affinity": _pinned(job),
+        "priorityClassName": job.priority_class,
         "tolerations": job.pool.tolerations,
         "resourceClaims": claims,
         "containers": [_container(job, hosts[0])],
@@ -157,7 +175,8 @@ def _template(job: Job, first_job: str) -> Json:
     }
     buckets = _BUCKETS if any(volume.bucket for volume in job.volumes) else {}
     # HyperPod refuses a pod that does not name its queue itself.
-    metadata = {"labels": job.labels, "annotations": _STAY | job.pod_annotations | buckets}
+    annotations = _STAY | job.pod_annotations | buckets
+    metadata = {"labels": job.labels | job.tags, "annotations": annotations}
     stated = {key: value for key, value in spec.items() if value or key == "tolerations"}
     return copy.deepcopy({"metadata": metadata, "spec": stated})
 
@@ -218,6 +237,8 @@ def _environment(job: Job, first_host: str) -> dict[str, Json]:
     fields = dict.fromkeys(rendezvous.ranks(job), _POD_INDEX)
     if job.slices > 1:
         fields["MEGASCALE_SLICE_ID"] = _SLICE_INDEX
+    if job.node_variable:
+        fields[job.node_variable] = "spec.nodeName"
     env: dict[str, Json] = {name: {"value": value} for name, value in values.items()}
     env |= _from_fields(fields)
     for name, value in job.wish.variables().items():

@@ -13,6 +13,7 @@ def sbatch_script(job: Job) -> str:
         f"--job-name={job.name}",
         f"--partition={job.partition}",
         f"--nodes={job.pods}",
+        *([f"--nodelist={','.join(job.on_nodes)}"] if job.on_nodes else []),
         "--ntasks-per-node=1",
         *(job.slot_class.sbatch or []),
         *([f"--time={_clock(job.time_limit)}"] if job.time_limit else []),

@@ -10,6 +10,8 @@ class Hosting:
     """On Slurm, where a job is a script and not a pod."""
     partners: Mapping[str, str] = field(default_factory=dict)
     """The other pools of that partition, with their machines."""
+    node_prefix: str | None = None
+    """What comes before a machine's id in its node's name, where the name is made from the id."""
     gpu_driver: str | None = None
     """The folder of the GPU driver's libraries, where a pod must name it to the loader."""
     jobset: bool = False

@@ -1,8 +1,11 @@
 """Every running VM of the fake cloud's clusters, in one form, and what ails it."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 
+from accelfleet.catalog import gce, tpu
+from accelfleet.catalog.machine import HardwareError
 from accelfleet.sandbox import machines
 from accelfleet.sandbox.aws import eks_objects
 from accelfleet.sandbox.gcp import gke_objects
@@ -78,6 +81,29 @@ def _eks(cloud: FakeCloud) -> Iterator[FakeVm]:
             )
 
 
+def _added_by_gke(pool: Json) -> Json:
+    """The labels that say what a node's accelerators are, and how it was bought."""
+    config = pool["config"]
+    added = {
+        "spot": config.get("spot") and "true",
+        "flex-start": config.get("flexStart") and "true",
+        "queued": dig(pool, "queuedProvisioning.enabled") and "true",
+    }
+    with suppress(HardwareError):
+        machine = gce.lookup(config.get("machineType", ""))
+        if machine.accelerator and machine.accelerator.type == "tpu":
+            chips = tpu.on_machine(machine.name, dig(pool, "placementPolicy.tpuTopology"))
+            added |= {"tpu-accelerator": machine.gke_accelerator, "tpu-topology": chips.topology}
+        else:
+            added["accelerator"] = machine.gke_accelerator
+    for card in config.get("accelerators", ()):
+        added["accelerator"] = card["acceleratorType"]
+    labels = {f"cloud.google.com/gke-{key}": value for key, value in added.items() if value}
+    if profile := dig(pool, "networkConfig.acceleratorNetworkProfile"):
+        labels["gke.networks.io/accelerator-network-profile"] = profile
+    return labels
+
+
 def _gke(cloud: FakeCloud) -> Iterator[FakeVm]:
     for path, item in gke_objects.pools(cloud).items():
         config, pool, cluster = item["config"], gke_objects.name_of(item), path.split("/")[5]
@@ -85,8 +111,7 @@ def _gke(cloud: FakeCloud) -> Iterator[FakeVm]:
             "cloud.google.com/gke-nodepool": path.rpartition("/")[2],
             _TYPE: config.get("machineType", ""),
         }
-        for card in config.get("accelerators", ()):
-            labels["cloud.google.com/gke-accelerator"] = card["acceleratorType"]
+        labels |= _added_by_gke(item)
         taints, version = _taints(config.get("taints")), item.get("version", gke_objects.VERSION)
         for group, sized in gke_objects.groups(cloud, item).items():
             _, project, _, zone, *_ = group.split("/")

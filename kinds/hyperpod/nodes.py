@@ -173,7 +173,7 @@ def hosting(fleet: FleetSpec, cluster: str, pool: str) -> Hosting:
     assert isinstance(spec, HyperPodClusterSpec)
     common = Hosting(filesystem=bool(spec.filesystem))
     if not isinstance(spec, SlurmSpec):
-        return common
+        return replace(common, node_prefix="hyperpod-")
     partitions = {
         name: one.partition or one.first_name(name)
         for name, one in spec.pools.items()

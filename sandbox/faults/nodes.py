@@ -3,13 +3,15 @@
 from accelfleet.catalog.machine import nearest
 from accelfleet.sandbox import vms
 from accelfleet.sandbox.kubernetes import api as kubernetes
-from accelfleet.sandbox.kubernetes import applied, controllers, volumes
+from accelfleet.sandbox.kubernetes import applied, controllers, probe, volumes
 from accelfleet.sandbox.store import FakeCloud, Json, answers_to
 
 FAULTS = {
     "unhealthy": "A node fails its cloud's health check. Name its id, or CLUSTER/POOL.",
     "not-ready": "A node runs, but is not Ready in Kubernetes.",
     "busy": "A job's pod starts on a node, and runs until `clear`.",
+    "slow-gpu": "A node's made-up figures for `burn-in` are low, until it is replaced.",
+    "slow-network": "The same, for its link to other nodes.",
     "volume": "A pod's disk is claimed in CLUSTER/NAMESPACE, on EKS or GKE.",
     "refuse-node": "The cloud refuses the next call to replace, reboot or remove a node.",
     "unreachable": "A cluster's Kubernetes API stops answering, until `clear`.",
@@ -46,6 +48,9 @@ def inject(cloud: FakeCloud, fault: str, name: str, part: str) -> str:
         raise ValueError(f"{vm.id} is a Slurm node, which has no Kubernetes. Use `unhealthy`.")
     if fault == "busy":
         kubernetes.put(cloud, str(vm.cluster), _pod(vm))
+    elif fault.startswith("slow-"):
+        cloud.objects(probe.SLOWNESS).setdefault(vm.id, {})[fault] = True
+        return f"Node {vm.id} now has a {fault.replace('-', ' ')} in burn-in's made-up figures."
     else:
         cloud.objects(vms.AILMENTS)[vm.id] = {"fault": fault}
     return f"Node {vm.id} is now {fault}."
@@ -89,6 +94,8 @@ def _meant(every: list[vms.FakeVm], name: str, part: str) -> list[vms.FakeVm]:
 def _has(cloud: FakeCloud, vm: vms.FakeVm, fault: str) -> bool:
     if fault == "busy":
         return _pod(vm) in kubernetes.stored(cloud, str(vm.cluster), "", "pods")
+    if fault.startswith("slow-"):
+        return vm.id in cloud.objects(probe.SLOWNESS)
     return fault != "refuse-node" and vms.ailment(cloud, vm.id) is not None
 
 
@@ -108,6 +115,7 @@ def clear(cloud: FakeCloud, name: str, part: str) -> None:
         del closed[home]
     for vm in _meant(list(vms.every(cloud)), name, part):
         restart(cloud, vm)
+        cloud.objects(probe.SLOWNESS).pop(vm.id, None)
         while cloud.strikes("refuse-node", vm.id):
             pass
 

@@ -1,11 +1,11 @@
-"""Each cluster's Kubernetes API: lists, cordons, evictions and Jobs. No controller runs.
+"""Each cluster's Kubernetes API: lists, cordons, evictions, jobs and logs. No controller runs.
 
 Nodes mirror the record of VMs, and objects what is deployed. The rest is served as it was `put`.
 """
 
 import json
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from datetime import UTC, datetime
 from urllib.parse import parse_qsl, unquote, urlsplit
 
@@ -30,6 +30,9 @@ _PATH = re.compile(
     r"/kubernetes/(?P<cluster>[^/]+)/(?:api/v1|apis/(?P<group>[^/]+)/[^/]+)"
     r"(?:/namespaces/(?P<namespace>[^/]+))?/(?P<plural>[^/]+)(?:/(?P<name>[^/]+))?"
 )
+_LOG = re.compile(r"/kubernetes/([^/]+)/api/v1/namespaces/([^/]+)/pods/([^/]+)/log")
+_MADE = ("jobs", "jobsets", "priorityclasses", "resourceclaimtemplates", "services")
+"""What a client can create and delete."""
 
 
 def put(cloud: FakeCloud, cluster: str, item: Json) -> None:
@@ -124,6 +127,48 @@ def _write(store: Store, request: Request, path: re.Match[str], dry_run: bool) -
     raise Refusal(405, "MethodNotAllowed", "the sandbox does not serve this method here")
 
 
+def _create(cloud: FakeCloud, path: re.Match[str], item: Json, dry_run: bool) -> Json:
+    cluster = path["cluster"]
+    _require_open(cloud, cluster, path["plural"], "create")
+    if _key(cluster, item) in cloud.objects(KIND):
+        cause = f'{path["plural"]} "{item["metadata"]["name"]}" already exists'
+        raise Refusal(409, "AlreadyExists", cause)
+    if dry_run:
+        return item
+    item["metadata"]["uid"] = f"uid-{cloud.serial()}"
+    if item["kind"] in ("Job", "JobSet"):
+        own = list(nodes(cloud, cluster))
+        item = jobs.ended(item, own)
+        for pod, log in jobs.pods(cloud, cluster, item, own):
+            cloud.objects(KIND)[_key(cluster, pod)] = {"object": pod, "log": log}
+    put(cloud, cluster, item)
+    return item
+
+
+def _delete(cloud: FakeCloud, path: re.Match[str], query: Mapping[str, str]) -> Json:
+    """What an object owns goes with it. Unless told otherwise, a Job leaves that behind."""
+    _require_open(cloud, path["cluster"], path["plural"], "delete")
+    every = cloud.objects(KIND)
+    parts = (path[part] or "" for part in ("cluster", "group", "plural", "namespace", "name"))
+    if (gone := every.pop("/".join(parts), None)) is None:
+        raise Refusal(404, "NotFound", f'{path["plural"]} "{path["name"]}" not found')
+    usual = "Orphan" if path["plural"] == "jobs" else "Background"
+    if query.get("propagationPolicy", usual) != "Orphan":
+        uid = dig(gone, "object.metadata.uid")
+        for key, one in list(every.items()):
+            owners = dig(one, "object.metadata.ownerReferences") or []
+            if uid and any(owner.get("uid") == uid for owner in owners):
+                del every[key]
+    return {"kind": "Status", "apiVersion": "v1", "status": "Success"}
+
+
+def _log(cloud: FakeCloud, cluster: str, namespace: str, name: str) -> str:
+    _require_open(cloud, cluster, "pods", "get")
+    if (pod := cloud.objects(KIND).get(f"{cluster}//pods/{namespace}/{name}")) is None:
+        raise Refusal(404, "NotFound", f'pods "{name}" not found')
+    return str(pod.get("log", ""))
+
+
 DERIVED: dict[tuple[str, str], Callable[[FakeCloud, str], Iterable[Json]]] = {
     ("", "nodes"): nodes,
     **karpenter.DERIVED,
@@ -144,11 +189,15 @@ def handle(store: Store, request: Request) -> Reply:
                 patched = karpenter.patch(cloud, named[1], named[2], request.body)
             return Reply(200, json.dumps(patched))
         path = _PATH.fullmatch(unquote(url.path))
-        if path and (request.method, path["plural"]) == ("POST", "jobs"):
+        if path and request.method in ("POST", "DELETE") and path["plural"] in _MADE:
             with store.open() as cloud:
-                job = jobs.ended(json.loads(request.body), nodes(cloud, path["cluster"]))
-                put(cloud, path["cluster"], job)
-            return Reply(201, json.dumps(job))
+                if request.method == "DELETE":
+                    return Reply(200, json.dumps(_delete(cloud, path, query)))
+                made = _create(cloud, path, json.loads(request.body), "dryRun" in query)
+            return Reply(201, json.dumps(made))
+        if request.method == "GET" and (logged := _LOG.fullmatch(url.path)):
+            with store.open() as cloud:
+                return Reply(200, _log(cloud, *logged.groups()))
         if request.method != "GET" or not path:
             raise Refusal(404, "NotFound", "the sandbox does not serve this request")
         with store.open() as cloud:

@@ -16,6 +16,7 @@ def started(manifest, index=0, part=0, container=None, ip=None):
         "metadata.annotations['batch.kubernetes.io/job-completion-index']": str(index),
         "metadata.labels['jobset.sigs.k8s.io/job-index']": str(part),
         "status.podIP": ip,
+        "spec.nodeName": f"node-{part}-{index}",
     }
     (container,) = [container] if container else pod_of(manifest)["spec"]["containers"]
     env = {}

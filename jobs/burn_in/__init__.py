@@ -1,0 +1,1 @@
+"""The probe that tests a node, and how its figures are judged."""
