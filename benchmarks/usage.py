@@ -17,7 +17,7 @@ from pathlib import Path
 from speed import ACCELFLEET, large_fleet, medians, run
 
 from accelfleet.jobs.history import store
-from accelfleet.jobs.history.readings import FleetReading, PoolReading, PoolTerms, Sighting
+from accelfleet.jobs.history.readings import FleetReading, JobSighting, PoolReading, PoolTerms
 
 START, STEP, DAYS = datetime(2025, 1, 1, tzinfo=UTC).timestamp(), 300, 5
 JOBS_A_DAY = 1000
@@ -36,13 +36,13 @@ def readings(chance: random.Random) -> Iterator[FleetReading]:
         for pool, own in teams.items()
     }
     names, made = {name: name for name in [*POOLS, *TEAMS]}, 0
-    jobs: list[tuple[Sighting, float, float, bool]] = []
+    jobs: list[tuple[JobSighting, float, float, bool]] = []
     for step in range(DAYS * 86400 // STEP + 1):
         at = START + step * STEP
         while made < step * STEP * JOBS_A_DAY / 86400:
             pool, created, made = chance.choice(POOLS), at - chance.randrange(STEP), made + 1
             amounts = {pool: chance.choice([1, 1, 2, 4, 8])}
-            job = Sighting(str(made), chance.choice(teams[pool]), created, amounts)
+            job = JobSighting(str(made), chance.choice(teams[pool]), created, amounts)
             start = created + int(chance.lognormvariate(4, 2)) + 1
             past = (start - created) // 2 if chance.random() < 0.1 else 0
             end = start + int(chance.lognormvariate(8.2, 1.4))

@@ -26,9 +26,9 @@ from accelfleet.jobs.history.period import written
 from accelfleet.jobs.history.readings import (
     LONGEST_GAP,
     FleetReading,
+    JobSighting,
     PoolReading,
     PoolTerms,
-    Sighting,
 )
 from accelfleet.jobs.history.sightings import NEEDS, MeteredCluster
 from accelfleet.jobs.queues.cluster import QueuesUnreadable
@@ -42,6 +42,7 @@ from accelfleet.plan.guard import migrate, pricing, stack_cost
 
 __all__ = ["Recorded", "record"]
 
+_Place = tuple[HoldingKey, str | None]
 _IN_A_SANDBOX = "ACCELFLEET_SANDBOX_ENGINE"
 """Only the sandbox sets this variable, however it was entered."""
 
@@ -95,7 +96,7 @@ def read(
         asked = beside.submit(clusters._read, sites, {plural: {} for plural in NEEDS})
         counts, notes = _counts(clouds, state, holdings)
     metered = {site.name: MeteredCluster(site, firsts[site.name]) for site in asked.result()}
-    jobs: dict[str, Sequence[Sighting]] = {}
+    jobs: dict[str, Sequence[JobSighting]] = {}
     strangers: set[str] = set()
     called: dict[str, str] = {}
     for cluster in metered.values():
@@ -111,7 +112,10 @@ def read(
     terms: dict[str, PoolTerms] = {}
     for one in holdings:
         pool, home = one.name.partition("/")[2], metered.get(one.cluster or "")
-        if home and pool in home.site.meters:
+        if not one.sort.in_cluster and firsts.get(one.name, one.key[0]) != one.key[0]:
+            key = one.key[0]  # The file gives its name to another pool, which `up` will refuse.
+            called[key] = one.name
+        elif home and pool in home.site.meters:
             key = home.key_of(pool)
             called[key] = f"{one.cluster}/{'+'.join(home.group_of(pool))}"
             terms[key] = _shared(home, pool, home.first_name in jobs, key in strangers)
@@ -143,9 +147,14 @@ def _shared(cluster: MeteredCluster, pool: str, is_read: bool, strangers: bool) 
     return PoolTerms()
 
 
+def _place(one: Holding) -> _Place:
+    """A pool and its replacement have one key, and both are billed until the old one is gone."""
+    return one.key, one.place.get("id")
+
+
 def _counts(
     clouds: Clouds, state: State, holdings: Sequence[Holding]
-) -> tuple[dict[HoldingKey, int], list[str]]:
+) -> tuple[dict[_Place, int], list[str]]:
     """The machines of each holding that could be read, healthy or not, and why others could not.
 
     A place that still waits for its machine has no launch time. A request has all or none.
@@ -153,27 +162,27 @@ def _counts(
     pools = {one.name for one in holdings if one.sort.role == "pool"}
     found = census(clouds, state, pools, jobs=())
     machines = Counter(
-        vm.holding.key
+        _place(vm.holding)
         for vm, node in found.found
         if not vm.unfilled and (vm.status == RUNNING or node.launched)
     )
     listed = pools - found.unlisted.keys()
-    counts = {one.key: machines[one.key] for one in holdings if one.name in listed}
-    others, notes = [one for one in holdings if one.key not in counts], []
+    counts = {_place(one): machines[_place(one)] for one in holdings if one.name in listed}
+    others, notes = [one for one in holdings if _place(one) not in counts], []
     live = kinds.read_all(clouds, others)
     for one in others:
         seen = live.get(one.key)
         if not seen or seen.spent:
-            counts[one.key] = 0
+            counts[_place(one)] = 0
         elif one.sort.role == "request" and seen.status != UNREAD:
-            counts[one.key] = (one.fixed_size or 0) * (seen.status == "ACTIVE")
+            counts[_place(one)] = (one.fixed_size or 0) * (seen.status == "ACTIVE")
         else:
             why = found.unlisted.get(one.name, seen.message)
             notes.append(f"What {one.name} holds was not recorded. {why}")
     return counts, notes
 
 
-def _meters(fleet: FleetSpec, state: State, holdings: Sequence[Holding]) -> dict[HoldingKey, Meter]:
+def _meters(fleet: FleetSpec, state: State, holdings: Sequence[Holding]) -> dict[_Place, Meter]:
     """What the machines of each pool and request are billed as."""
     wanted, resources = cost.meters_of(fleet), state.resources
     earlier = stack_cost.applied(resources, migrate.started_meters(resources, wanted))
@@ -184,29 +193,30 @@ def _meters(fleet: FleetSpec, state: State, holdings: Sequence[Holding]) -> dict
     # `billing` gives one meter for each of these, in this order.
     alike = dict.fromkeys((one.key[0], one.hardware, one.mode) for one in sized)
     by_sort = dict(zip(alike, machines, strict=True))
-    return {one.key: by_sort[one.key[0], one.hardware, one.mode] for one in sized}
+    return {_place(one): by_sort[one.key[0], one.hardware, one.mode] for one in sized}
 
 
 def _priced(
     clouds: Clouds,
     parts: Sequence[Holding],
-    counts: Mapping[HoldingKey, int],
-    meters: Mapping[HoldingKey, Meter],
+    counts: Mapping[_Place, int],
+    meters: Mapping[_Place, Meter],
 ) -> tuple[float | None, dict[str, object]]:
     """What one pool holds, and its price for each accelerator."""
     nodes = [
-        _paid_for(clouds, one, counts.get(one.key, 0), meters[one.key].prepaid) for one in parts
+        _paid_for(clouds, one, counts.get(_place(one), 0), meters[_place(one)].prepaid)
+        for one in parts
     ]
     # A pool with no nodes still has a price, for the jobs that ran on it between two records.
     weighed = [pair for pair in zip(parts, nodes, strict=True) if pair[1]] or [(parts[-1], 1)]
     amount = sum(count * (one.per_node or 1) for one, count in weighed)
-    bills = [meters[one.key]._replace(size=(count, count)) for one, count in weighed]
+    bills = [meters[_place(one)]._replace(size=(count, count)) for one, count in weighed]
     spans = [cost.span_of(meter) if meter.items else None for meter in bills]
-    price = {
+    price: dict[str, object] = {
         "rate": round(cost.total(spans)[1] / amount, 9) if all(spans) else None,
         "estimate": any(map(cost.is_estimated, bills)),
     }
-    is_read = all(one.key in counts for one in parts)
+    is_read = all(_place(one) in counts for one in parts)
     return float(amount * any(nodes)) if is_read else None, price
 
 

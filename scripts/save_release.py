@@ -12,7 +12,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 from accelfleet.jobs.history import store
-from accelfleet.jobs.history.readings import FleetReading, PoolReading, PoolTerms, Sighting
+from accelfleet.jobs.history.readings import FleetReading, JobSighting, PoolReading, PoolTerms
 from accelfleet.jobs.history.report import usage
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -46,9 +46,9 @@ def save_store(release: Path) -> None:
     shared = PoolTerms(accelerator="H100", rate=10, use="queued", quotas=quotas)
     names = {"c/old": "c/gpu", "c/system": "c/system", "teams/red": "teams/red"}
     names["teams/blue"] = "teams/navy"
-    long = Sighting("long", "teams/red", start, {"c/old": 12}, start + 60)
-    done = Sighting("done", "teams/blue", start, {"c/old": 2}, start + 400, start + 500, past=90)
-    gone = Sighting("gone", "teams/blue", start, {"c/old": 1}, start)
+    long = JobSighting("long", "teams/red", start, {"c/old": 12}, start + 60)
+    done = JobSighting("done", "teams/blue", start, {"c/old": 2}, start + 400, start + 500, past=90)
+    gone = JobSighting("gone", "teams/blue", start, {"c/old": 1}, start)
     release.mkdir(parents=True, exist_ok=True)
     path = release / f"saved{store.SUFFIX}"
     path.touch(exist_ok=False)

@@ -105,6 +105,19 @@ class _Area(leather.Line):  # type: ignore[misc]
         return group
 
 
+class _Exact(leather.Scale):  # type: ignore[misc]
+    """A scale from zero to its end. The library's own would go on to a round number."""
+
+    def __init__(self, end: float) -> None:
+        self._end = end
+
+    def contains(self, value: float) -> bool:
+        return True
+
+    def project(self, value: float, range_min: float, range_max: float) -> float:
+        return range_min + (range_max - range_min) * value / self._end
+
+
 def _chart(report: UsageReport, row: PoolUsage | TeamUsage, name: str) -> str:
     length = (report.until - report.since).total_seconds()
     chart, curves = leather.Chart(), row.curves
@@ -120,10 +133,10 @@ def _chart(report: UsageReport, row: PoolUsage | TeamUsage, name: str) -> str:
         if points := list(_steps(curve, length, isinstance(shape, _Area))):
             shape.legend_to_svg = lambda *_: []  # The page has one key for all its charts.
             chart.add_series(leather.Series(points), shape)
-    chart.add_y_scale(0, levels[-1])
+    chart.set_y_scale(_Exact(levels[-1]))
     chart.add_y_axis(levels, lambda value, *_: f"{value:,g}".rjust(5))
     times = _times(report.since, length)
-    chart.add_x_scale(0, length)
+    chart.set_x_scale(_Exact(length))
     chart.add_x_axis(list(times), lambda value, *_: times[value])
     box = f"0 10 {_WIDTH} {_HEIGHT - 25}"
     root = ET.Element("svg", {"viewBox": box, "role": "img", "aria-label": printable(name)})

@@ -39,7 +39,7 @@ class PoolReading(NamedTuple):
     terms: PoolTerms
 
 
-class Sighting(NamedTuple):
+class JobSighting(NamedTuple):
     """A Kueue Workload at one moment."""
 
     uid: str
@@ -64,7 +64,7 @@ class Sighting(NamedTuple):
 class FleetReading:
     at: float
     pools: Mapping[str, PoolReading] = field(default_factory=dict)
-    jobs: Mapping[str, Sequence[Sighting]] = field(default_factory=dict)
+    jobs: Mapping[str, Sequence[JobSighting]] = field(default_factory=dict)
     """By cluster. One that could not be read is left out."""
     names: Mapping[str, str] = field(default_factory=dict)
     """Today's names, by first names."""

@@ -199,7 +199,7 @@ def _notes(report: UsageReport, doubted: Sequence[str]) -> Iterator[str]:
         more = f" and {len(each) - _NAMED} more" if each[_NAMED:] else ""
         return [sentence.format(", ".join(each[:_NAMED]) + more)] if each else []
 
-    pools = report.pools
+    pools, uncertain = report.pools, ceil(sum(one.uncertain for one in report.teams) * 10) / 10
     if report.sandbox:
         yield "These records are from the sandbox. Nothing in them was really held or paid for."
     if report.coverage < 1:
@@ -223,9 +223,8 @@ def _notes(report: UsageReport, doubted: Sequence[str]) -> Iterator[str]:
     )
     yield from about(
         sorted(one.pool for one in report.teams if one.uncertain),
-        "Jobs on {} were deleted between two records. Each counts until it was last seen, so up to "
-        f"{ceil(sum(one.uncertain for one in report.teams) * 10) / 10:,} of the hours shown as "
-        "idle may have been theirs.",
+        "Jobs on {} were deleted between two records. Each counts until it was last seen, and "
+        f"together they may have used up to {uncertain:,} hours more.",
     )
     yield from about(
         (one.pool for one in pools if (one.used or 0) + (one.idle or 0) > one.held + 0.05),
@@ -237,7 +236,7 @@ def _notes(report: UsageReport, doubted: Sequence[str]) -> Iterator[str]:
     )
     yield from about(
         (one.pool for one in pools if one.dollars is None),
-        "No price was known for {}, so the dollars are not known. A pool's `price` sets one for "
+        "No price was known for {}, so the dollars are not known. A pool's price key sets one for "
         "later records.",
     )
     yield from about((one.pool for one in pools if one.estimate), "The price of {} is an estimate.")

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from accelfleet.jobs.history.readings import ByPool, Doing, Sighting, Stint
+from accelfleet.jobs.history.readings import ByPool, Doing, JobSighting, Stint
 
 _Run = tuple[float, float, ByPool]
 """Its start, its end and what it held. A pause holds nothing."""
@@ -22,7 +22,7 @@ class Followed(NamedTuple):
     runs: list[_Run]
 
 
-def follow(known: Followed | None, job: Sighting, at: float) -> Followed:
+def follow(known: Followed | None, job: JobSighting, at: float) -> Followed:
     """Add a sighting. The same one twice adds nothing."""
     known = known or Followed(job.team, job.created, job.created, job.amounts, None, 0, [])
     runs, until = list(known.runs), at if job.finished is None else job.finished
@@ -49,7 +49,7 @@ def _end(runs: list[_Run], end: float) -> None:
 
 
 def _add_ended(
-    runs: list[_Run], known: Followed, job: Sighting, amounts: ByPool, until: float
+    runs: list[_Run], known: Followed, job: JobSighting, amounts: ByPool, until: float
 ) -> None:
     """Account for the runs that have ended since the last sighting.
 

@@ -7,8 +7,9 @@ from datetime import datetime
 from fractions import Fraction
 from functools import cached_property
 
+from accelfleet.config.cluster import POOL_LABEL
 from accelfleet.config.data import Json, at, items_at
-from accelfleet.jobs.history.readings import OTHER_QUEUE, Sighting
+from accelfleet.jobs.history.readings import OTHER_QUEUE, JobSighting
 from accelfleet.jobs.queues import objects as kube
 from accelfleet.jobs.queues.cluster import QueuedCluster, QueuesUnreadable, pod_sets, shares_of
 
@@ -64,7 +65,7 @@ class MeteredCluster:
             if own.quota.keys() & group
         }
 
-    def sightings(self) -> list[Sighting]:
+    def sightings(self) -> list[JobSighting]:
         """Every job. One that is on none of the fleet's pools has no amounts."""
         return list(map(self._sighting, self.site.listed("workloads")))
 
@@ -89,7 +90,7 @@ class MeteredCluster:
     def _teams(self) -> dict[str, str]:
         return {self.site.queue_name(team): team for team in self.site.teams}
 
-    def _sighting(self, workload: Json) -> Sighting:
+    def _sighting(self, workload: Json) -> JobSighting:
         if queue := at(workload, "status.admission.clusterQueue"):
             team = self._teams.get(queue)
         else:
@@ -119,8 +120,11 @@ class MeteredCluster:
         if named := site.pools_of(flavor):
             return named[0]
         asked = self._selector(flavor, pod).items()
-        allowed = self._allowed(flavor, pod)
-        return next((p for p in allowed if asked & site.pools[p].node_selector.items()), None)
+        for pool in self._allowed(flavor, pod):
+            labels = site.pools[pool].node_selector.items()
+            if (POOL_LABEL, site.label_of(pool)) in asked or (labels and labels <= asked):
+                return pool
+        return None
 
     def _selector(self, flavor: str | None, pod: Json) -> Json:
         labels = at(self.site.named("resourceflavors", flavor or ""), "spec.nodeLabels")
@@ -153,7 +157,7 @@ def _parts(workload: Json) -> Iterator[_Part]:
 
 def _timed(
     workload: Json, team: str, amounts: Mapping[str, float], remaining: Mapping[str, float]
-) -> Sighting:
+) -> JobSighting:
     def since(kind: str, status: str = "True") -> float | None:
         return _time(kube.condition(workload, kind, status).get("lastTransitionTime"))
 
@@ -162,7 +166,7 @@ def _timed(
     past = state.get("accumulatedPastExecutionTimeSeconds") or state.get(
         "accumulatedPastExexcutionTimeSeconds", 0
     )
-    return Sighting(
+    return JobSighting(
         uid=at(workload, "metadata.uid"),
         team=team,
         created=_time(at(workload, "metadata.creationTimestamp")) or 0,

@@ -19,9 +19,9 @@ from accelfleet.jobs.history.readings import (
     LONGEST_GAP,
     Doing,
     FleetReading,
+    JobSighting,
     PoolReading,
     PoolTerms,
-    Sighting,
     Stint,
 )
 
@@ -224,7 +224,7 @@ class UsageStore:
                 return
         db.execute(add, (pool, at, at, *state))
 
-    def _add_jobs(self, cluster: str, jobs: Sequence[Sighting], at: float) -> None:
+    def _add_jobs(self, cluster: str, jobs: Sequence[JobSighting], at: float) -> None:
         db, home = self._db, self._id(cluster)
         rows = db.execute("SELECT job, known FROM following WHERE cluster = ?", (home,))
         following = {job: runs.Followed(*json.loads(known)) for job, known in rows}

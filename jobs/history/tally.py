@@ -24,7 +24,7 @@ class TeamTally:
 
 
 @dataclass(slots=True)
-class Mark:
+class RunningTotals:
     """The sums so far, at one of the moments that a chart is drawn from."""
 
     seen: float
@@ -50,7 +50,7 @@ class PoolTally:
     left_out: float = 0
     """What was held, beyond any known job, while the use could not be read."""
     teams: defaultdict[str, TeamTally] = field(default_factory=lambda: defaultdict(TeamTally))
-    marks: list[Mark] = field(default_factory=list)
+    marks: list[RunningTotals] = field(default_factory=list)
 
     def add(
         self, hours: float, span: HeldSpan | None, terms: PoolTerms, using: dict[str, float]
@@ -101,7 +101,7 @@ def tally(spans: Sequence[HeldSpan], stints: Sequence[Stint], edges: Sequence[fl
     for now, then, (span, terms) in zip(moments, [*moments[1:], until], states, strict=True):
         if now in marked:
             sums = {team: (one.guaranteed, one.used) for team, one in found.teams.items()}
-            found.marks.append(Mark(found.seen, found.held, sums))
+            found.marks.append(RunningTotals(found.seen, found.held, sums))
         for team, change in changes.get(now, ()):
             using[team] = using.get(team, 0) + change
             if abs(using[team]) < 1e-9:

@@ -3,7 +3,7 @@
 from datetime import UTC, datetime, timedelta
 
 from accelfleet.jobs.history import store
-from accelfleet.jobs.history.readings import FleetReading, PoolReading, PoolTerms, Sighting
+from accelfleet.jobs.history.readings import FleetReading, JobSighting, PoolReading, PoolTerms
 from accelfleet.jobs.history.report import usage
 
 START = datetime(2026, 3, 1, tzinfo=UTC)
@@ -22,7 +22,7 @@ def job(uid="a", team="red", amount=8, created=0, **fields):
     fields["created"] = created
     times = {key: START.timestamp() + fields[key] for key in _TIMES if key in fields}
     team = team if "/" in team else f"teams/{team}"
-    return Sighting(uid, team, amounts={"c/gpu": amount}, **fields | times)
+    return JobSighting(uid, team, amounts={"c/gpu": amount}, **fields | times)
 
 
 def reading(at, jobs=(), pools=None, names=None):
