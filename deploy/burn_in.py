@@ -17,7 +17,7 @@ from accelfleet.deploy.engine.events import Event, OnEvent
 from accelfleet.deploy.engine.state import State
 from accelfleet.deploy.errors import BadRequest, DeployError
 from accelfleet.jobs.burn_in.findings import find
-from accelfleet.jobs.burn_in.logs import Reading
+from accelfleet.jobs.burn_in.logs import ProbeLine
 from accelfleet.jobs.burn_in.probe import ROUNDS
 from accelfleet.jobs.burn_in.rounds import Together, next_round
 from accelfleet.jobs.burn_in.subject import Subject
@@ -63,10 +63,15 @@ def burn_in(fleet: FleetSpec, state: State, pool: str, how: Trying, emit: OnEven
         return found
 
     first = census()
-    if not first.found or cluster not in first.apis:
+    if not first.found:
         raise BadRequest(
             f"{pool} has no nodes, so there is nothing to test. Run `accelfleet up`, or raise its "
             "`nodes` for the time of the test."
+        )
+    if cluster not in first.apis:
+        raise BadRequest(
+            f"The stack has no kubeconfig for {cluster}, so burn-in cannot submit its jobs. Give "
+            "the manifests from `--print` to kubectl, and their logs to `--read`."
         )
     named = []
     for id_ in how.ids:
@@ -88,7 +93,7 @@ class Session:
     look: Callable[[], list[Node]]
     how: Trying
     emit: OnEvent
-    _readings: list[Reading] = field(default_factory=list)
+    _readings: list[ProbeLine] = field(default_factory=list)
     _excuses: dict[str | None, tuple[str, str]] = field(default_factory=dict)
     """By each node's id."""
 
@@ -190,7 +195,7 @@ class Session:
             if count:
                 where = {"pool": self.subject.key, "job": self.launcher.run, "node": node.name}
                 self._readings.append(
-                    Reading.model_validate(
+                    ProbeLine.model_validate(
                         where | {"at": int(time()), "test": "devices", "value": count}
                     )
                 )

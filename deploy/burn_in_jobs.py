@@ -12,7 +12,7 @@ from accelfleet.clouds.kubernetes import Kubernetes, NotServed
 from accelfleet.config.data import Json, at, items_at
 from accelfleet.config.teams import QUEUE_LABEL
 from accelfleet.deploy.errors import BadRequest
-from accelfleet.jobs.burn_in.logs import Reading, readings
+from accelfleet.jobs.burn_in.logs import ProbeLine, readings
 from accelfleet.jobs.burn_in.subject import TIME_LIMIT
 from accelfleet.jobs.job import Job
 from accelfleet.jobs.manifest import manifests
@@ -31,7 +31,7 @@ _HARMLESS = ("ContainerCreating", "PodInitializing")
 class Harvest:
     """What a round's jobs left."""
 
-    readings: list[Reading] = field(default_factory=list)
+    readings: list[ProbeLine] = field(default_factory=list)
     troubles: dict[str, str] = field(default_factory=dict)
     """By node, why its job did not run to the end."""
 
@@ -151,7 +151,7 @@ class Launcher:
         return found
 
     def _read(self, pods: Sequence[Json], harvest: Harvest) -> None:
-        def read(pod: Json) -> list[Reading]:
+        def read(pod: Json) -> list[ProbeLine]:
             try:
                 return readings(self.api.log(pod, "main"))[0]
             except CloudError as error:

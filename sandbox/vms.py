@@ -93,7 +93,8 @@ def _added_by_gke(pool: Json) -> Json:
         machine = gce.lookup(config.get("machineType", ""))
         if machine.accelerator and machine.accelerator.type == "tpu":
             chips = tpu.on_machine(machine.name, dig(pool, "placementPolicy.tpuTopology"))
-            added |= {"tpu-accelerator": machine.gke_accelerator, "tpu-topology": chips.topology}
+            added["tpu-accelerator"] = machine.gke_accelerator
+            added["tpu-topology"] = chips and chips.topology
         else:
             added["accelerator"] = machine.gke_accelerator
     for card in config.get("accelerators", ()):

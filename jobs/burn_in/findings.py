@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from statistics import median_high
 
-from accelfleet.jobs.burn_in.logs import Measure, Reading
+from accelfleet.jobs.burn_in.logs import Measure, ProbeLine
 from accelfleet.jobs.burn_in.marks import PassMark, share_of_median
 from accelfleet.jobs.burn_in.subject import Subject
 
@@ -32,10 +32,10 @@ class Bar:
 
 
 @dataclass
-class Finding:
+class NodeFinding:
     """One node's readings, and the tests that they settle."""
 
-    figures: dict[Measure, Reading] = field(default_factory=dict)
+    figures: dict[Measure, ProbeLine] = field(default_factory=dict)
     """Of a speed the best, since a test can be slow by chance but not fast. Else the worst."""
     tries: dict[Measure, set[tuple[str, str | None]]] = field(
         default_factory=lambda: defaultdict(set)
@@ -59,7 +59,7 @@ class Finding:
 
 @dataclass(frozen=True)
 class Findings:
-    nodes: Mapping[str, Finding]
+    nodes: Mapping[str, NodeFinding]
     bars: Mapping[Measure, Bar]
 
     @property
@@ -73,8 +73,8 @@ class Findings:
         return short > max(len(measured) / 2, 1)
 
 
-def find(subject: Subject, readings: Iterable[Reading]) -> Findings:
-    nodes: dict[str, Finding] = defaultdict(Finding)
+def find(subject: Subject, readings: Iterable[ProbeLine]) -> Findings:
+    nodes: dict[str, NodeFinding] = defaultdict(NodeFinding)
     for one in _counted(subject, list(readings)):
         own = nodes[one.node]
         own.tries[one.test].add((one.job, one.peer))
@@ -88,7 +88,7 @@ def find(subject: Subject, readings: Iterable[Reading]) -> Findings:
     return Findings(dict(nodes), bars)
 
 
-def _counted(subject: Subject, readings: Sequence[Reading]) -> list[Reading]:
+def _counted(subject: Subject, readings: Sequence[ProbeLine]) -> list[ProbeLine]:
     """The readings of the latest test, at the message sizes that this pool is judged at.
 
     A pair's figure is that of both its nodes. Its error counts only if both ends were there to
@@ -104,7 +104,7 @@ def _counted(subject: Subject, readings: Sequence[Reading]) -> list[Reading]:
         if all(one.at >= latest[name] - _SAME_SESSION for name in (one.node, one.peer) if name)
         and one.bytes == sizes.get(one.test)
     ]
-    ends: dict[tuple[str, frozenset[str]], list[Reading]] = defaultdict(list)
+    ends: dict[tuple[str, frozenset[str]], list[ProbeLine]] = defaultdict(list)
     for one in fresh:
         if one.peer:
             ends[one.job, frozenset((one.node, one.peer))].append(one)
@@ -117,17 +117,19 @@ def _counted(subject: Subject, readings: Sequence[Reading]) -> list[Reading]:
     return found
 
 
-def _speed(one: Reading) -> float:
+def _speed(one: ProbeLine) -> float:
     return -1 if one.value is None else one.value
 
 
-def _outranks(subject: Subject, new: Reading, kept: Reading) -> bool:
+def _outranks(subject: Subject, new: ProbeLine, kept: ProbeLine) -> bool:
     if new.test == "devices":
         return new.value != subject.devices
+    if new.test not in (PAIR, "all_reduce_slice") and None in (new.value, kept.value):
+        return new.value is None  # A crash or a wrong sum of its own counts, even if only once.
     return _speed(new) > _speed(kept)  # Of mismatches, that is the worst.
 
 
-def _bar(subject: Subject, test: Measure, nodes: Mapping[str, Finding]) -> Bar:
+def _bar(subject: Subject, test: Measure, nodes: Mapping[str, NodeFinding]) -> Bar:
     measured = [(one, own) for own in nodes.values() if (one := own.figures.get(test))]
     values = sorted(one.value for one, _ in measured if one.value)
     witnesses = len(values)
@@ -143,7 +145,7 @@ def _bar(subject: Subject, test: Measure, nodes: Mapping[str, Finding]) -> Bar:
     return Bar(subject.marks.get(test), middle, share, witnesses)
 
 
-def _settle_counts(subject: Subject, own: Finding) -> None:
+def _settle_counts(subject: Subject, own: NodeFinding) -> None:
     wanted: dict[Measure, int] = {"devices": subject.devices, "mismatches": 0}
     for test, value in wanted.items():
         if test not in own.figures:
@@ -152,7 +154,9 @@ def _settle_counts(subject: Subject, own: Finding) -> None:
             own.failed.append(test)
 
 
-def _settle_speed(test: Measure, bar: Bar, own: Finding, nodes: Mapping[str, Finding]) -> None:
+def _settle_speed(
+    test: Measure, bar: Bar, own: NodeFinding, nodes: Mapping[str, NodeFinding]
+) -> None:
     one, least = own.figures.get(test), bar.least
     if one is None:
         own.missing.append(test)

@@ -33,7 +33,7 @@ _MARKS = {codecs.BOM_UTF16_LE: "utf-16", codecs.BOM_UTF16_BE: "utf-16"}
 """PowerShell's `>` writes UTF-16."""
 
 
-class Reading(BaseModel):
+class ProbeLine(BaseModel):
     """One line of the probe: a `value`, or the `error` that there was in its place."""
 
     model_config = ConfigDict(frozen=True, strict=True, defer_build=True)
@@ -55,7 +55,7 @@ class Reading(BaseModel):
     instance: _Text = ""
 
 
-def readings(text: str) -> tuple[list[Reading], list[int]]:
+def readings(text: str) -> tuple[list[ProbeLine], list[int]]:
     """The readings in a log, and the numbers of the lines in which one was cut or garbled.
 
     A reading may follow any prefix, and share its line with other output.
@@ -70,10 +70,10 @@ def readings(text: str) -> tuple[list[Reading], list[int]]:
     return found, broken
 
 
-def _of_line(line: str) -> Iterator[Reading | None]:
+def _of_line(line: str) -> Iterator[ProbeLine | None]:
     for tag in _ANY_TAG.finditer(line):
         try:
-            one = Reading.model_validate(json.JSONDecoder().raw_decode(line, tag.end())[0])
+            one = ProbeLine.model_validate(json.JSONDecoder().raw_decode(line, tag.end())[0])
         except (ValueError, ValidationError, RecursionError):
             yield None
             continue
@@ -82,7 +82,7 @@ def _of_line(line: str) -> Iterator[Reading | None]:
         yield one if whole and paired and tag[0] == f"{TAG} " else None
 
 
-def read_logs(paths: Iterable[str | Path], pool: str) -> tuple[list[Reading], list[str]]:
+def read_logs(paths: Iterable[str | Path], pool: str) -> tuple[list[ProbeLine], list[str]]:
     """The readings of `pool` in these files, and what to say of the rest. Raises JobError."""
     found, notes, others = [], [], set()
     for path in paths:

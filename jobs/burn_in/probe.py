@@ -20,7 +20,7 @@ from typing import Any
 
 TAG, SETTINGS, NODE = "accelfleet-burn-in/1", "BURN_IN", "BURN_IN_NODE"
 ROUNDS, TEST_SECONDS = 3, 240
-ASKED = json.loads(os.environ.get(SETTINGS, "{}"))
+ASKED: dict[str, Any] = {}
 NAME = os.environ.get(NODE) or os.environ.get("SLURMD_NODENAME") or socket.gethostname()
 
 
@@ -268,6 +268,7 @@ def with_jax() -> None:
 
 
 if __name__ == "__main__":
+    ASKED.update(json.loads(os.environ[SETTINGS]))
     try:
         with_jax() if ASKED["jax"] else with_torch()
     except Exception as failure:

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Mapping, Sequence
 
-from accelfleet.jobs.burn_in.findings import PAIR, Finding, Findings
+from accelfleet.jobs.burn_in.findings import PAIR, Findings, NodeFinding
 from accelfleet.jobs.burn_in.subject import Subject
 
 Together = tuple[str, ...]
@@ -17,7 +17,7 @@ def next_round(
 
     `idle` has each node by itself, or the nodes of each slice. `tried` has the earlier jobs.
     """
-    of = {name: found.nodes.get(name) or Finding() for unit in idle for name in unit}
+    of = {name: found.nodes.get(name) or NodeFinding() for unit in idle for name in unit}
     open_ = {name for name, own in of.items() if _unsettled(own)}
     if not subject.paired:
         return [unit for unit in idle if open_.intersection(unit)]
@@ -31,12 +31,12 @@ def next_round(
     return _pairs([name for name in able if name in open_], able, of, met)
 
 
-def _broken(own: Finding) -> bool:
+def _broken(own: NodeFinding) -> bool:
     """It has failed in a way that no other try would undo."""
     return bool({"devices", "mismatches"}.intersection(own.failed))
 
 
-def _unsettled(own: Finding) -> bool:
+def _unsettled(own: NodeFinding) -> bool:
     """A node is tested a second time before it is failed for its speed."""
     if _broken(own):
         return False
@@ -48,7 +48,7 @@ def _unsettled(own: Finding) -> bool:
 def _pairs(
     open_: Sequence[str],
     able: Sequence[str],
-    of: Mapping[str, Finding],
+    of: Mapping[str, NodeFinding],
     met: Mapping[str, set[str]],
 ) -> list[Together]:
     """Each open node gets a new partner: one that has passed if there is one, or an open one."""
@@ -71,5 +71,5 @@ def _pairs(
     return jobs
 
 
-def _unsettled_alone(own: Finding) -> bool:
+def _unsettled_alone(own: NodeFinding) -> bool:
     return _unsettled(own) and (not own.figures or own.missing != [PAIR] or bool(own.failed))

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Literal
 
 from accelfleet.config.outputs import Report
-from accelfleet.jobs.burn_in.findings import PAIR, Bar, Finding, Findings, find
-from accelfleet.jobs.burn_in.logs import Measure, Reading, read_logs
+from accelfleet.jobs.burn_in.findings import PAIR, Bar, Findings, NodeFinding, find
+from accelfleet.jobs.burn_in.logs import Measure, ProbeLine, read_logs
 from accelfleet.jobs.burn_in.marks import GIB, MIB
 from accelfleet.jobs.burn_in.subject import Subject
 
@@ -87,7 +87,7 @@ def report(
     setup = _setup_fault(subject, found) if found.setup_at_fault else None
     rows = []
     for one in entrants:
-        own = found.nodes.get(one.name or "") or Finding()
+        own = found.nodes.get(one.name or "") or NodeFinding()
         figures = [_figure(own.figures[t], found.bars.get(t)) for t in WORDS if t in own.figures]
         verdict: Literal["pass", "fail", "untested"] = "untested"
         fix: str | None
@@ -133,7 +133,7 @@ def judge_logs(
     return made.model_copy(update={"nodes": rows, "notes": [*made.notes, *notes]})
 
 
-def _id_of(subject: Subject, name: str, own: Finding) -> str:
+def _id_of(subject: Subject, name: str, own: NodeFinding) -> str:
     """`node replace` takes a node's name in Kubernetes, but not its name in Slurm."""
     told = own.figures["devices"].instance if "devices" in own.figures else ""
     return told if subject.on_slurm and re.fullmatch("i-[0-9a-f]{8,17}", told) else name
@@ -150,7 +150,7 @@ def number(value: float) -> str:
     return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
 
 
-def _figure(one: Reading, bar: Bar | None) -> Figure:
+def _figure(one: ProbeLine, bar: Bar | None) -> Figure:
     mark = bar.mark if bar else None
     compared = "the pool's median" if bar and bar.median else None
     return Figure(
@@ -167,7 +167,9 @@ def _figure(one: Reading, bar: Bar | None) -> Figure:
     )
 
 
-def _shortfall(subject: Subject, test: Measure, own: Finding, bars: Mapping[Measure, Bar]) -> str:
+def _shortfall(
+    subject: Subject, test: Measure, own: NodeFinding, bars: Mapping[Measure, Bar]
+) -> str:
     one, (what, unit) = own.figures[test], WORDS[test]
     where = f" on device {one.device}" if one.device is not None and subject.devices > 1 else ""
     if one.value is None:
@@ -186,7 +188,7 @@ def _shortfall(subject: Subject, test: Measure, own: Finding, bars: Mapping[Meas
     return f"Its {what} ran at {number(one.value)} {unit}{where}{against}{split}."
 
 
-def _doubt(subject: Subject, node: Entrant, own: Finding, found: Findings) -> tuple[str, str]:
+def _doubt(subject: Subject, node: Entrant, own: NodeFinding, found: Findings) -> tuple[str, str]:
     """Why a node has neither passed nor failed, and the fix."""
     two = "slices" if subject.hosts > 1 else "nodes"
     if PAIR in own.suspect:
@@ -198,7 +200,7 @@ def _doubt(subject: Subject, node: Entrant, own: Finding, found: Findings) -> tu
     if own.suspect:
         said = _shortfall(subject, own.suspect[0], own, found.bars)
         return (
-            f"{said} With two {two} and no mark, burn-in cannot tell which is right.",
+            f"{said} With two {two} and no mark, burn-in cannot tell which is off.",
             _MORE_NODES,
         )
     if "start" in own.figures and own.missing:

@@ -10,7 +10,7 @@ FAULTS = {
     "unhealthy": "A node fails its cloud's health check. Name its id, or CLUSTER/POOL.",
     "not-ready": "A node runs, but is not Ready in Kubernetes.",
     "busy": "A job's pod starts on a node, and runs until `clear`.",
-    "slow-gpu": "A node's made-up figures for `burn-in` are low, until it is replaced.",
+    "slow-gpu": "A node's made-up figures for `burn-in` are low, until it is replaced or rebooted.",
     "slow-network": "The same, for its link to other nodes.",
     "volume": "A pod's disk is claimed in CLUSTER/NAMESPACE, on EKS or GKE.",
     "refuse-node": "The cloud refuses the next call to replace, reboot or remove a node.",
@@ -115,7 +115,6 @@ def clear(cloud: FakeCloud, name: str, part: str) -> None:
         del closed[home]
     for vm in _meant(list(vms.every(cloud)), name, part):
         restart(cloud, vm)
-        cloud.objects(probe.SLOWNESS).pop(vm.id, None)
         while cloud.strikes("refuse-node", vm.id):
             pass
 
@@ -123,5 +122,6 @@ def clear(cloud: FakeCloud, name: str, part: str) -> None:
 def restart(cloud: FakeCloud, vm: vms.FakeVm) -> None:
     """A node that is rebooted or made again comes back well, and without its job."""
     cloud.objects(vms.AILMENTS).pop(vm.id, None)
+    cloud.objects(probe.SLOWNESS).pop(vm.id, None)
     if vm.cluster:
         kubernetes.remove(cloud, vm.cluster, _pod(vm))

@@ -13,9 +13,14 @@ from accelfleet.deploy.nodes import AT_WORK
 from accelfleet.jobs.burn_in.subject import Subject
 from accelfleet.jobs.manifest import manifests
 from accelfleet.plan.nodes import Node, jobs_by_node
+from accelfleet.sandbox import faults, record
+from accelfleet.sandbox.kubernetes.api import CORDONS
+from accelfleet.sandbox.session import open_store
 from support.burning import MARKED, Hardware, fleet_data, log_of, verdicts
+from support.in_process import opener
+from support.owners import Eks, Gke
 from support.queueing import KUEUE, Queue, eventually
-from support.tools import STACKS
+from support.tools import SLOW, STACKS
 
 CLASSES = ("scheduling.k8s.io/v1", "PriorityClass")
 OURS = [("batch/v1", "Job"), ("v1", "Pod"), ("v1", "Service")]
@@ -170,3 +175,26 @@ def test_in_the_sandbox_a_slow_node_is_named_and_its_replacement_passes(rehearsa
     made = rehearsal.json("burn-in", "train/h100", "--node", new)
     assert [one["id"] for one in made["nodes"]] == [new]
     assert "burn-in-run" not in (rehearsal.directory / "cloud.json").read_text()
+
+
+@SLOW
+@pytest.mark.engine
+@pytest.mark.parametrize(
+    ("tool", "pool", "called"), [(Eks, "eks/l4-dev", "L4_dev"), (Gke, "main/l4", "l4")]
+)
+def test_a_pool_that_another_tool_owns_is_tested_and_not_written_to(cloud, tool, pool, called):
+    owner, file, store = tool(), cloud.parent / "fleet.yaml", open_store(cloud)
+    owner.make()
+    owner.resize(called, 3)
+    file.write_text(json.dumps(owner.imported()))
+    with opener(cloud)(file, create=True) as stack:
+        stack.apply(stack.plan())
+        slow = stack.nodes(pool)[0].id
+        faults.inject(store, "slow-gpu", slow)
+        before = record.holdings(store)
+        made = stack.burn_in(pool)
+    (failed,) = [one for one in made.nodes if one.verdict != "pass"]
+    assert failed.fix == f"Replace {slow} with the tool that owns {pool}."
+    assert record.holdings(store) == before
+    with store.open() as now:
+        assert not now.objects(CORDONS)

@@ -6,7 +6,7 @@ from functools import cache
 
 from accelfleet.config.file.loader import parse_fleet
 from accelfleet.jobs.burn_in.findings import find
-from accelfleet.jobs.burn_in.logs import Reading
+from accelfleet.jobs.burn_in.logs import ProbeLine
 from accelfleet.jobs.burn_in.probe import ROUNDS, TAG
 from accelfleet.jobs.burn_in.rounds import next_round
 from accelfleet.jobs.burn_in.subject import Subject
@@ -40,7 +40,7 @@ class Hardware:
         self.names = [f"n{index}" for index in range(count)]
 
     def _reading(self, job, node, test, **fields):
-        return Reading(pool=self.subject.key, job=job, at=0, node=node, test=test, **fields)
+        return ProbeLine(pool=self.subject.key, job=job, at=0, node=node, test=test, **fields)
 
     def _speed(self, job, test, node, peer=None):
         """Any figure is up to 4% out, and one in 500 is a fluke at half speed."""

@@ -1,6 +1,7 @@
 """The rounds and the verdicts, on made-up hardware."""
 
 import random
+from dataclasses import replace
 
 import pytest
 
@@ -113,6 +114,21 @@ def test_a_mark_holds_only_at_its_own_size_and_says_where_it_is_from():
     assert (matmul.mark, matmul.source) == (None, "the pool's median")
     small = [one.model_copy(update={"bytes": 8}) if one.peer else one for one in made.readings]
     assert set(verdicts(made.judged(small)).values()) == {"untested"}
+
+
+def test_a_crash_is_not_undone_by_a_later_pass():
+    made = Hardware(subject_of(UNMARKED), 4)
+    made.burn_in()
+    matmul = next(one for one in made.readings if (one.node, one.test) == ("n0", "matmul"))
+    crash = matmul.model_copy(update={"value": None, "error": "an ECC error"})
+    assert verdicts(made.judged([crash, *made.readings]))["n0"] == "fail"
+
+
+def test_a_pool_that_another_tool_owns_gets_no_line_to_replace_a_node():
+    subject = subject_of(UNMARKED)
+    theirs = replace(subject, pool=subject.pool.model_copy(update={"managed": False}))
+    made = Hardware(theirs, 4, {"n0": ("matmul", 0.3)}).burn_in()
+    assert made.nodes[0].fix == "Replace n0 with the tool that owns c/p."
 
 
 def test_a_peer_that_vanished_fails_nobody():
