@@ -42,6 +42,7 @@ TASKS = {
     },
     "Watch and repair": {
         "status": ["fleet.yaml", "fleet.yaml --check --within 3d"],
+        "burn-in": ["fleet.yaml train/h100", "fleet.yaml train/h100 --print"],
         "nodes": ["fleet.yaml train/h100"],
         "node": ["reboot fleet.yaml i-0123456789abcdef0"],
         "node replace": ["fleet.yaml i-0123456789abcdef0"],
@@ -51,6 +52,11 @@ TASKS = {
         "heal": ["fleet.yaml"],
         "expire": ["fleet.yaml"],
         "refresh": ["fleet.yaml"],
+    },
+    "Account for capacity": {
+        "record": ["fleet.yaml"],
+        "usage": ["fleet.yaml --month 2026-12", "fleet.yaml --html usage.html"],
+        "metrics": ["fleet.yaml"],
     },
     "Work with other tools": {
         "outputs": ["fleet.yaml --json"],
@@ -68,7 +74,7 @@ _STATUSES = [
     ("2", "Bad input. Nothing was changed."),
     ("3", "The change would lose capacity or data, and that was not allowed."),
     ("4", "The fleet is over its budget."),
-    ("5", "`status --check` found something that needs your attention."),
+    ("5", "`status --check` found something that needs you, or a node did not pass `burn-in`."),
 ]
 
 

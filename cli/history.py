@@ -35,7 +35,8 @@ def record(
     from accelfleet.cli.stack import opened
 
     with opened(fleet, stack, sandbox) as target:
-        done = target.stack.record(store)
+        # `sandbox run -- accelfleet record` has no flag, and must stay out of the real store too.
+        done = target.stack.record(store, rehearsed="ACCELFLEET_SANDBOX_ENGINE" in os.environ)
     if as_json:
         print_json(done.model_dump(mode="json"))
     elif done.added:

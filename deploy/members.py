@@ -5,6 +5,7 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
+from accelfleet import kinds
 from accelfleet.catalog.machine import nearest
 from accelfleet.clouds import threads
 from accelfleet.clouds.errors import CloudError
@@ -106,7 +107,7 @@ class TeamMember:
         if not falling:
             return {}, []
         reads: Reads = {"clusterqueues": {}, "cohorts": {}}
-        (read,) = clusters._read([clusters.sites[self.cluster]], reads)
+        (read,) = clusters.read([clusters.sites[self.cluster]], reads)
         chosen, notes = {}, []
         for key, count in falling.items():
             pool, fits = key.partition("/")[2], []
@@ -143,7 +144,11 @@ def _cluster_of(fleet: FleetSpec, context: KubeContext, asked: str | None) -> st
     if asked is not None and asked not in fleet.clusters:
         raise BadRequest(f"The fleet has no cluster {asked!r}. {nearest(asked, fleet.clusters)}")
     slurm = [name for name in fleet.clusters if fleet.queues_of(name) == "none"]
-    own = {name: sign_in.address_of(fleet, name) for name in fleet.clusters if name not in slurm}
+    own = {
+        name: kinds.named(spec.kind).address(fleet, name)
+        for name, spec in fleet.clusters.items()
+        if name not in slurm
+    }
     if asked in slurm or (slurm and not own):
         raise BadRequest(on_slurm(asked or slurm[0]))
     if not own:

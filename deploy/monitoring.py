@@ -24,5 +24,5 @@ def metrics(engine: Engine, fleet: FleetSpec) -> Metrics:
     clusters = Clusters.of(standing, state)
     with threads.readers() as beside:
         queues = beside.submit(lambda: clusters.queue() if clusters.sites else Queues())
-        found = survey.inspection(engine, standing, state, strays=False)
+        found = survey.inspection(engine, standing, state, metered=True)
     return metrics_of(standing, found, queues.result(), now)

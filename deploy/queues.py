@@ -80,7 +80,7 @@ class Clusters:
         partial = any(site.visible for site in sites)
         rows = [
             row
-            for site in self._read(
+            for site in self.read(
                 sites, _each(queues.NEEDS_OF_A_MEMBER if partial else queues.NEEDS)
             )
             for name in ([team] if team else site.teams)
@@ -103,7 +103,7 @@ class Clusters:
             raise BadRequest(on_slurm(cluster if cluster in self.slurm else self.slurm[0]))
         site, found, notes = self._find(job, self._chosen(team, cluster), team, namespace)
         reads = _each(why.NEEDS) | _each(why.NEEDS_IN_NAMESPACE, namespace=kube.namespace_of(found))
-        (site,) = self._read([site], reads)
+        (site,) = self.read([site], reads)
         answer = why.explain(site, found)
         if answer.cause in why.ABOUT_NODES and answer.pool and (said := self.failure(answer.pool)):
             failures = {answer.pool.partition("/")[2]: said}
@@ -133,7 +133,7 @@ class Clusters:
         notes: list[str] = []
         queued_pods = _each(["pods"], labels={"kueue.x-k8s.io/managed": "true"})
         for reads in [*rounds, _each(("jobsets", "jobs", "workloads")) | queued_pods]:
-            read = self._read(sites, reads)
+            read = self.read(sites, reads)
             notes += _unread(read)
             known = [
                 (site, item)
@@ -163,7 +163,7 @@ class Clusters:
             raise BadRequest(f"There is no job {job!r} {where}. {fix if names else ''}".strip())
         raise BadRequest(f"There is no job {job!r}. {fix}")
 
-    def _read(self, sites: list[QueuedCluster], reads: Reads) -> list[QueuedCluster]:
+    def read(self, sites: list[QueuedCluster], reads: Reads) -> list[QueuedCluster]:
         def gathered(site: QueuedCluster, plural: str) -> list[Json] | str:
             """A team's member has to ask for each namespace by name."""
             options = reads[plural]

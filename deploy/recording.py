@@ -1,7 +1,6 @@
 """Read what a stack holds and what runs on it, and add that to the usage store."""
 
-import os
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
@@ -32,25 +31,22 @@ from accelfleet.jobs.history.readings import (
 )
 from accelfleet.jobs.history.sightings import NEEDS, MeteredCluster
 from accelfleet.jobs.queues.cluster import QueuesUnreadable
-from accelfleet.kinds import billing, names
-from accelfleet.kinds.holding import Holding, HoldingKey
-from accelfleet.kinds.live import RUNNING, UNREAD
-from accelfleet.kinds.meters import FromFiles, Meter
-from accelfleet.plan import cost
+from accelfleet.kinds import names
+from accelfleet.kinds.holding import Holding
+from accelfleet.kinds.live import UNREAD
+from accelfleet.kinds.meters import Meter
+from accelfleet.plan import cost, metering
 from accelfleet.plan.exported import outputs_of
-from accelfleet.plan.guard import migrate, pricing, stack_cost
+from accelfleet.plan.guard import pricing, stack_cost
+from accelfleet.plan.metering import Billed, billed_as
 
 __all__ = ["Recorded", "record"]
 
-_Place = tuple[HoldingKey, str | None]
-_IN_A_SANDBOX = "ACCELFLEET_SANDBOX_ENGINE"
-"""Only the sandbox sets this variable, however it was entered."""
 
-
-def record(engine: Engine, loaded: Loaded, store: str | Path | None = None) -> Recorded:
+def record(engine: Engine, loaded: Loaded, store: str | Path | None, rehearsed: bool) -> Recorded:
     """It takes no lock on the stack, and locks the store only once all has been read."""
     stack = engine.stack.name.rpartition("/")[2]
-    owner = stores.StoreOwner(loaded.fleet.name, stack, _IN_A_SANDBOX in os.environ)
+    owner = stores.StoreOwner(loaded.fleet.name, stack, rehearsed)
     path = owner.path_beside(loaded.path) if store is None else Path(store)
     fleet = choosing.remembered(engine, loaded.fleet)
     state = State.of(engine.stack, fleet)
@@ -93,7 +89,7 @@ def read(
     firsts = names.first_names(fleet)
     sites = [s for s in clusters.sites.values() if s.teams and s.name in clusters.readers]
     with threads.readers() as beside:
-        asked = beside.submit(clusters._read, sites, {plural: {} for plural in NEEDS})
+        asked = beside.submit(clusters.read, sites, {plural: {} for plural in NEEDS})
         counts, notes = _counts(clouds, state, holdings)
     metered = {site.name: MeteredCluster(site, firsts[site.name]) for site in asked.result()}
     jobs: dict[str, Sequence[JobSighting]] = {}
@@ -147,86 +143,69 @@ def _shared(cluster: MeteredCluster, pool: str, is_read: bool, strangers: bool) 
     return PoolTerms()
 
 
-def _place(one: Holding) -> _Place:
-    """A pool and its replacement have one key, and both are billed until the old one is gone."""
-    return one.key, one.place.get("id")
-
-
 def _counts(
     clouds: Clouds, state: State, holdings: Sequence[Holding]
-) -> tuple[dict[_Place, int], list[str]]:
-    """The machines of each holding that could be read, healthy or not, and why others could not.
-
-    A place that still waits for its machine has no launch time. A request has all or none.
-    """
+) -> tuple[dict[Billed, int], list[str]]:
+    """The machines of each holding that could be read, and why others could not."""
     pools = {one.name for one in holdings if one.sort.role == "pool"}
     found = census(clouds, state, pools, jobs=())
-    machines = Counter(
-        _place(vm.holding)
-        for vm, node in found.found
-        if not vm.unfilled and (vm.status == RUNNING or node.launched)
-    )
+    machines = metering.machines(found.found)
     listed = pools - found.unlisted.keys()
-    counts = {_place(one): machines[_place(one)] for one in holdings if one.name in listed}
-    others, notes = [one for one in holdings if _place(one) not in counts], []
+    counts = {billed_as(one): machines[billed_as(one)] for one in holdings if one.name in listed}
+    others, notes = [one for one in holdings if billed_as(one) not in counts], []
     live = kinds.read_all(clouds, others)
     for one in others:
         seen = live.get(one.key)
         if not seen or seen.spent:
-            counts[_place(one)] = 0
+            counts[billed_as(one)] = 0
         elif one.sort.role == "request" and seen.status != UNREAD:
-            counts[_place(one)] = (one.fixed_size or 0) * (seen.status == "ACTIVE")
+            counts[billed_as(one)] = metering.of_request(one, seen.status)
         else:
             why = found.unlisted.get(one.name, seen.message)
             notes.append(f"What {one.name} holds was not recorded. {why}")
     return counts, notes
 
 
-def _meters(fleet: FleetSpec, state: State, holdings: Sequence[Holding]) -> dict[_Place, Meter]:
+def _meters(fleet: FleetSpec, state: State, holdings: Sequence[Holding]) -> dict[Billed, Meter]:
     """What the machines of each pool and request are billed as."""
-    wanted, resources = cost.meters_of(fleet), state.resources
-    earlier = stack_cost.applied(resources, migrate.started_meters(resources, wanted))
-    files = FromFiles(fleet=fleet, wanted=wanted, applied=earlier)
     sized = [one for one in holdings if one.sort.role in ("pool", "request")]
-    billed = pricing.filled(billing.recorded(holdings, resources, files), wanted)
+    meters = stack_cost.meters_of(holdings, fleet, state.resources)
+    billed = pricing.filled(meters, cost.meters_of(fleet))
     machines = [meter for meter in billed if meter.pool == meter.name]
     # `billing` gives one meter for each of these, in this order.
     alike = dict.fromkeys((one.key[0], one.hardware, one.mode) for one in sized)
     by_sort = dict(zip(alike, machines, strict=True))
-    return {_place(one): by_sort[one.key[0], one.hardware, one.mode] for one in sized}
+    return {billed_as(one): by_sort[one.key[0], one.hardware, one.mode] for one in sized}
 
 
 def _priced(
     clouds: Clouds,
     parts: Sequence[Holding],
-    counts: Mapping[_Place, int],
-    meters: Mapping[_Place, Meter],
+    counts: Mapping[Billed, int],
+    meters: Mapping[Billed, Meter],
 ) -> tuple[float | None, dict[str, object]]:
     """What one pool holds, and its price for each accelerator."""
     nodes = [
-        _paid_for(clouds, one, counts.get(_place(one), 0), meters[_place(one)].prepaid)
+        _paid_for(clouds, one, counts.get(billed_as(one), 0), meters[billed_as(one)].prepaid)
         for one in parts
     ]
     # A pool with no nodes still has a price, for the jobs that ran on it between two records.
     weighed = [pair for pair in zip(parts, nodes, strict=True) if pair[1]] or [(parts[-1], 1)]
     amount = sum(count * (one.per_node or 1) for one, count in weighed)
-    bills = [meters[_place(one)]._replace(size=(count, count)) for one, count in weighed]
+    bills = [meters[billed_as(one)]._replace(size=(count, count)) for one, count in weighed]
     spans = [cost.span_of(meter) if meter.items else None for meter in bills]
     price: dict[str, object] = {
         "rate": round(cost.total(spans)[1] / amount, 9) if all(spans) else None,
         "estimate": any(map(cost.is_estimated, bills)),
     }
-    is_read = all(_place(one) in counts for one in parts)
+    is_read = all(billed_as(one) in counts for one in parts)
     return float(amount * any(nodes)) if is_read else None, price
 
 
 def _paid_for(clouds: Clouds, one: Holding, count: int, prepaid: bool) -> int:
-    """What is reserved is paid for at its full size, whatever runs, while the reservation lasts."""
-    full = one.nodes[1] if prepaid and one.nodes else 0
-    if count >= full:
+    if not (prepaid and one.nodes and count < one.nodes[1]):
         return count
+    bought = None
     if one.reservation and one.place:
-        reserved = kinds.of(one).reservation(clouds, one, one.reservation)
-        if reserved.state_at(choices.now()) in ("waiting", "over"):
-            return count
-    return full
+        bought = kinds.of(one).reservation(clouds, one, one.reservation)
+    return metering.prepaid(one, count, bought, choices.now())

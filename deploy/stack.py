@@ -287,12 +287,17 @@ class FleetStack:
             clusters = Clusters.of(self.fleet, self._state())
             return clusters.why(job, team, cluster, namespace)
 
-    def record(self, store: str | Path | None = None) -> "recording.Recorded":
-        """Add what is held and what runs to a usage store, by default beside the fleet file."""
-        with explained(self.name):
-            return recording.record(self._engine, self._loaded, store)
+    def record(
+        self, store: str | Path | None = None, *, rehearsed: bool = False
+    ) -> recording.Recorded:
+        """Add what is held and what runs to a usage store, by default beside the fleet file.
 
-    def metrics(self) -> "monitoring.Metrics":
+        `rehearsed` records go to a store of their own, and its reports say what they are.
+        """
+        with explained(self.name):
+            return recording.record(self._engine, self._loaded, store, rehearsed)
+
+    def metrics(self) -> monitoring.Metrics:
         """Nodes, health, quotas, use, cost and reservations' ends, for Prometheus."""
         with explained(self.name):
             return monitoring.metrics(self._engine, self.fleet)

@@ -6,6 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TypeVar
 
+from accelfleet import kinds
 from accelfleet.catalog.machine import nearest
 from accelfleet.config import choices
 from accelfleet.config.cluster import SYSTEM_POOL
@@ -19,7 +20,6 @@ from accelfleet.config.outputs import (
 from accelfleet.config.standing import Standing
 from accelfleet.jobs.job import plan
 from accelfleet.jobs.options import JobError, Wish
-from accelfleet.kinds import sign_in
 
 T = TypeVar("T", ClusterOutputs, TeamOutputs)
 
@@ -58,7 +58,8 @@ def _called(deployed: Mapping[str, T], first: str) -> str | None:
 def _steps(
     fleet: FleetSpec, cluster: str, team: str | None, deployed: ClusterOutputs, file: str
 ) -> FirstSteps:
-    way, pool = sign_in.of(fleet, cluster, team, deployed), _first_pool(fleet, cluster, team)
+    way = kinds.named(fleet.clusters[cluster].kind).sign_in(fleet, cluster, team, deployed)
+    pool = _first_pool(fleet, cluster, team)
     of_team = ["--team", team] if team else []
     if way.context:
         kubectl, options = ["kubectl", "--context", way.context], of_team

@@ -21,6 +21,8 @@ from accelfleet.kinds.vm import Action, Failures, Vm
 if TYPE_CHECKING:
     from accelfleet.clouds.clients import Clouds, Place
     from accelfleet.clouds.reservation import Reservation
+    from accelfleet.config.outputs import ClusterOutputs
+    from accelfleet.kinds.sign_in import PlaneAddress, SignIn
 
 
 def _nothing(*_: object) -> tuple[()]:
@@ -56,6 +58,10 @@ class Kind:
     """The plugins, tools and permissions of each of its clusters or requests."""
     hosting: Callable[[FleetSpec, str, str], Hosting] = _not_offered
     """What a job finds on a pool, given its cluster's name and its own."""
+    sign_in: Callable[[FleetSpec, str, str | None, ClusterOutputs], SignIn] = _not_offered
+    """A team's way in to a cluster. It never has the profile or the role that deploys the fleet."""
+    address: Callable[[FleetSpec, str], PlaneAddress] = _not_offered
+    """The Kubernetes cluster that is, or holds, one of the fleet's."""
 
     read: Callable[[Clouds, Holding], Live | None]
     """A holding's status and live size. None for a sort that is not read."""

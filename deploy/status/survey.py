@@ -54,16 +54,19 @@ def inspection(
     state: State,
     within: timedelta = WITHIN,
     *,
-    strays: bool = True,
+    metered: bool = False,
 ) -> Inspection:
-    """A survey of a state, with the readings behind it. The search for `strays` is slow."""
+    """A survey of a state, with the readings behind it.
+
+    A `metered` one reads the launch times that a bill needs, and skips the slow search for strays.
+    """
     clouds, outputs = clouds_of(fleet), outputs_of(state.resources)
     result = Survey(stack=engine.stack.name, quotas=_quotas(outputs))
     draining = [name for name, pool in outputs.pools.items() if pool.drain]
     shown = [pair for pair in state.held if pair[1].sort.role in ("cluster", "pool")]
     with threads.readers() as beside:
         homes = {name.partition("/")[0] for name in draining}
-        counting = beside.submit(census, clouds, state, jobs=homes, times=False)
+        counting = beside.submit(census, clouds, state, jobs=homes, times=metered)
         seen = read_all(clouds, [*(holding for _, holding in shown), *state.watched])
     for resource, holding in shown:
         now = seen.get(holding.key, Live(UNREAD))
@@ -87,7 +90,7 @@ def inspection(
             if sentence not in (said := result.old_defaults.setdefault(holding.name, [])):
                 said.append(sentence)
     _nodes(result, counted := counting.result(), draining)
-    if strays:
+    if not metered:
         known = {one.id for one in state.resources}
         result.strays, notes = find_strays(engine, fleet, state, known)
         result.note(*(Unread("", note, note) for note in notes))

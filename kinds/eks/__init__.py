@@ -1,6 +1,6 @@
 """The `Kind` of plain EKS clusters."""
 
-from accelfleet.kinds.aws import backups
+from accelfleet.kinds.aws import backups, sign_in
 from accelfleet.kinds.eks import billing, expiry, holdings, live, needs, nodes, stock
 from accelfleet.kinds.kind import Kind
 
@@ -13,6 +13,8 @@ KIND = Kind(
     billing=billing.BILLING,
     needs=needs.of,
     hosting=nodes.hosting,
+    sign_in=sign_in.of,
+    address=sign_in.address_of,
     elsewhere=stock.elsewhere,
     zones_selling=stock.zones_selling,
     read=live.read,

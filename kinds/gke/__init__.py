@@ -1,6 +1,6 @@
 """The `Kind` of GKE clusters."""
 
-from accelfleet.kinds.gke import billing, expiry, holdings, live, needs, nodes, stock
+from accelfleet.kinds.gke import billing, expiry, holdings, live, needs, nodes, sign_in, stock
 from accelfleet.kinds.kind import Kind
 
 KIND = Kind(
@@ -12,6 +12,8 @@ KIND = Kind(
     billing=billing.BILLING,
     needs=needs.of,
     hosting=nodes.hosting,
+    sign_in=sign_in.of,
+    address=sign_in.address_of,
     elsewhere=stock.elsewhere,
     zones_selling=stock.zones_selling,
     read=live.read,

@@ -1,6 +1,7 @@
 """The `Kind` of SageMaker HyperPod clusters, on EKS and on Slurm."""
 
-from accelfleet.kinds.hyperpod import billing, expiry, holdings, live, needs, nodes, stock
+from accelfleet.kinds.aws.sign_in import address_of
+from accelfleet.kinds.hyperpod import billing, expiry, holdings, live, needs, nodes, sign_in, stock
 from accelfleet.kinds.kind import Kind
 
 KIND = Kind(
@@ -13,6 +14,8 @@ KIND = Kind(
     billing=billing.BILLING,
     needs=needs.of,
     hosting=nodes.hosting,
+    sign_in=sign_in.of,
+    address=address_of,
     read=live.read,
     reservation=lambda clouds, pool, id_: clouds.aws_reservation(pool.place, id_),
     find=live.find,

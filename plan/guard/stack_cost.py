@@ -65,10 +65,7 @@ def overspent(
             )
         if not (seen and seen.spent):
             running.append(one)
-    earlier = applied(resources, migrate.started_meters(resources, wanted))
-    billed = billing.recorded(
-        running, resources, FromFiles(fleet=fleet, wanted=wanted, applied=earlier)
-    )
+    billed = meters_of(running, fleet, resources)
     ending = Counting.under(migrate.started_terms(resources), fleet.budget, moment(fleet)).shares
     billed = Counting(shares=ending).over(billed)
     over = budget.excess(cost.sum_of(pricing.filled(cost.due(billed), wanted))[0], fleet.budget)
@@ -76,6 +73,15 @@ def overspent(
         f"At its live sizes the fleet costs {over}. Run `up` if the file asks for less. Otherwise "
         "make a pool smaller, or raise `budget`."
     )
+
+
+def meters_of(
+    holdings: Sequence[Holding], fleet: FleetSpec, state: Sequence[Resource]
+) -> list[Meter]:
+    """What holdings of a state are billed as, with the own prices of this file and earlier ones."""
+    wanted = cost.meters_of(fleet)
+    earlier = applied(state, migrate.started_meters(state, wanted))
+    return billing.recorded(holdings, state, FromFiles(fleet=fleet, wanted=wanted, applied=earlier))
 
 
 def ours(holdings: Iterable[Holding]) -> list[Holding]:

@@ -7,13 +7,12 @@ from datetime import datetime
 from functools import cached_property
 
 from accelfleet.config.fleet import FleetSpec
-from accelfleet.kinds import billing
-from accelfleet.kinds.holding import Holding, HoldingKey, Resource
+from accelfleet.kinds.holding import Holding, Resource
 from accelfleet.kinds.live import UNREAD
-from accelfleet.kinds.meters import FromFiles, Meter
+from accelfleet.kinds.meters import Meter
 from accelfleet.kinds.vm import Vm
-from accelfleet.plan import cost
-from accelfleet.plan.guard import migrate, pricing, stack_cost
+from accelfleet.plan import cost, metering
+from accelfleet.plan.guard import pricing, stack_cost
 from accelfleet.plan.guard.losses import Readings
 from accelfleet.plan.nodes import Node
 from accelfleet.plan.status.models import Survey
@@ -39,14 +38,15 @@ class Inspection:
     def machines(self, held: Holding) -> int | None:
         """The machines that a pool or request has now. None where that could not be read."""
         if held.sort.role == "request":  # Its nodes are listed by the slice.
-            if (status := self.status_of(held)) == UNREAD or not held.nodes:
-                return None
-            return held.nodes[1] if status == "ACTIVE" else 0
-        return None if held.name in self.unlisted or not held.place else self._filled[held.key]
+            status = self.status_of(held)
+            return None if status == UNREAD or not held.nodes else metering.of_request(held, status)
+        if held.name in self.unlisted or not held.place:
+            return None
+        return self._filled[metering.billed_as(held)]
 
     @cached_property
-    def _filled(self) -> Counter[HoldingKey]:
-        return Counter(vm.holding.key for vm, _ in self.nodes if not vm.unfilled)
+    def _filled(self) -> Counter[metering.Billed]:
+        return metering.machines(self.nodes)
 
     def bill(self, fleet: FleetSpec, now: datetime) -> list[tuple[Meter, float | None]]:
         """Each charge, with its dollars an hour now. None where its price or size is not known."""
@@ -56,19 +56,12 @@ class Inspection:
                 if (count := self.machines(one)) is None:
                     unsized.add(one.name)
                 else:
-                    one = replace(one, nodes=(count, max(count, self._paid_for(one, now))))
+                    bought = self.survey.reservations.get(one.name)
+                    one = replace(one, nodes=(count, metering.prepaid(one, count, bought, now)))
             sized.append(one)
-        wanted = cost.meters_of(fleet)
-        earlier = stack_cost.applied(self.resources, migrate.started_meters(self.resources, wanted))
-        files = FromFiles(fleet=fleet, wanted=wanted, applied=earlier)
-        billed = pricing.filled(cost.due(billing.recorded(sized, self.resources, files)), wanted)
+        due = cost.due(stack_cost.meters_of(sized, fleet, self.resources))
+        billed = pricing.filled(due, cost.meters_of(fleet))
         return [(one, None if one.pool in unsized else _dollars(one)) for one in billed]
-
-    def _paid_for(self, held: Holding, now: datetime) -> int:
-        """The nodes that it is billed for whatever runs, if its capacity is prepaid."""
-        bought = self.survey.reservations.get(held.name)
-        idle = bought and bought.state_at(now) in ("waiting", "over")
-        return held.nodes[1] if held.nodes and not idle else 0
 
 
 def _dollars(meter: Meter) -> float | None:

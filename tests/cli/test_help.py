@@ -30,7 +30,7 @@ def test_the_first_page_has_every_command_under_a_task_with_an_example():
     assert sorted(name for task in TASKS.values() for name in task) == sorted(paths())
     for title, names in TASKS.items():
         section = page.partition(f"\n{title}:\n")[2].partition("\n\n")[0]
-        listed = re.findall(r"^  (\w+) +[A-Z].*\.\n +accelfleet \1\b", section, re.M)
+        listed = re.findall(r"^  ([\w-]+) +[A-Z].*\.\n +accelfleet \1\b", section, re.M)
         assert listed == [name for name in names if " " not in name]
 
 

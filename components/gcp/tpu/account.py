@@ -40,7 +40,7 @@ class RequestAccount:
 
 
 @dataclass(frozen=True)
-class Recorded:
+class RecordedAccount:
     """What the stack's state has of a request."""
 
     readable: bool
@@ -51,14 +51,14 @@ class Recorded:
     account: RequestAccount = RequestAccount(None)
 
 
-def recorded(name: str, request: Json) -> Recorded:
+def recorded(name: str, request: Json) -> RecordedAccount:
     if (state := process.state(this_stack())) is None:
-        return Recorded(readable=False)
+        return RecordedAccount(readable=False)
     requests = [one for one in records(state) if one["type"] == REQUEST.token]
     # An alias can have given it another name.
     here = [one for one in requests if all(one["inputs"].get(k) == request[k] for k in _PLACE)]
     if not (found := here or [one for one in requests if name_of(one["urn"]) == name]):
-        return Recorded(readable=True)
+        return RecordedAccount(readable=True)
     olds, parent = found[0]["inputs"], found[0].get("parent")
     made = [
         one["inputs"]["accountId"]
@@ -76,7 +76,7 @@ def recorded(name: str, request: Json) -> Recorded:
     sent = {"queuedResource": body}
     # One that holds a program's secret cannot be compared.
     unedited = without_secrets(sent) != sent or same_but_for_labels(sent, {"queuedResource": asked})
-    return Recorded(True, True, bool(here), bool(here) and unedited, account)
+    return RecordedAccount(True, True, bool(here), bool(here) and unedited, account)
 
 
 def own_email(name: str, request: Json, gcp: GcpSettings) -> str:
@@ -91,7 +91,7 @@ def own_email(name: str, request: Json, gcp: GcpSettings) -> str:
 
 
 def choose(
-    name: str, spec: TpuRequestSpec, request: Json, gcp: GcpSettings, old: Recorded
+    name: str, spec: TpuRequestSpec, request: Json, gcp: GcpSettings, old: RecordedAccount
 ) -> RequestAccount:
     """A request that runs as another account keeps it until it is edited or has an `identity`.
 

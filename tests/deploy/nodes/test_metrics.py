@@ -137,7 +137,7 @@ def test_pools_at_a_fallback_have_their_expiry_and_that_choices_cost(running):
 def test_names_stay_text_and_no_series_comes_twice(running):
     fleet, hostile = running("research"), 'a"} 1\n# \\ é \x1b[2J'
     spec = fleet.stack.standing()
-    found = survey.inspection(fleet.engine, spec, replace(fleet.state, fleet=spec), strays=False)
+    found = survey.inspection(fleet.engine, spec, replace(fleet.state, fleet=spec), metered=True)
     row = QueueRow(team="t", cluster="c", pool=hostile, quota=8, used=0, running=1, waiting=2)
     rows = [row, row.model_copy(update={"quota": 0, "used": 4, "waiting": 0})]
     made = metrics_of(spec, found, Queues(queues=rows), NOW)

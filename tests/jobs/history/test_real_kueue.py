@@ -55,7 +55,7 @@ def test_borrowing_preemption_a_second_run_and_a_deletion(managers, tmp_path):
 
     def record(path=history.path):
         at = time.time()
-        (site,) = clusters._read([clusters.sites["c"]], {plural: {} for plural in NEEDS})
+        (site,) = clusters.read([clusters.sites["c"]], {plural: {} for plural in NEEDS})
         cluster = MeteredCluster(site, "c")
         terms = PoolTerms(accelerator="H100", rate=10, use="queued", quotas=cluster.quotas["c/gpu"])
         found = FleetReading(at, {"c/gpu": PoolReading(16, terms)}, {"c": cluster.sightings()})
@@ -72,7 +72,9 @@ def test_borrowing_preemption_a_second_run_and_a_deletion(managers, tmp_path):
     def end_pods(team, name):
         for pod in managers.items("v1", "Pod", f"team-{team}"):
             if pod["metadata"]["name"].startswith(f"{name}-"):
-                path = f"{managers.path('v1', 'Pod', f'team-{team}')}/{pod['metadata']['name']}/status"
+                path = (
+                    f"{managers.path('v1', 'Pod', f'team-{team}')}/{pod['metadata']['name']}/status"
+                )
                 managers.patch(path, {"status": {"phase": "Succeeded"}})
 
     def finish(team, name):
