@@ -34,10 +34,10 @@ TASKS = {
     },
     "Run jobs": {
         "job": [
-            "fleet.yaml train/h100 --team vision --gpus 4",
+            "fleet.yaml train/h100 --team vision --gpus 4 --time-limit 6h",
             "fleet.yaml train/h100 --team language --nodes 2 -- torchrun train.py",
         ],
-        "queue": ["fleet.yaml --team vision"],
+        "queue": ["fleet.yaml --team vision", "fleet.yaml --context research-train-vision"],
         "why": ["fleet.yaml my-job"],
     },
     "Watch and repair": {
@@ -59,7 +59,7 @@ TASKS = {
         "metrics": ["fleet.yaml"],
     },
     "Work with other tools": {
-        "outputs": ["fleet.yaml --json"],
+        "outputs": ["fleet.yaml --json", "fleet.yaml --team vision"],
         "schema": ["", "--outputs"],
         "sandbox": ["inject preempt sweep"],
         "sandbox run": ["-- pulumi preview"],

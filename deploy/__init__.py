@@ -1,6 +1,7 @@
 """Plan, apply, inspect and destroy a fleet from your own program."""
 
 from accelfleet.clouds.checks import Check
+from accelfleet.config.outputs import FirstSteps
 from accelfleet.deploy.destroying import Destroyed
 from accelfleet.deploy.doctor import Diagnosis, diagnose
 from accelfleet.deploy.engine.events import Event
@@ -19,12 +20,17 @@ from accelfleet.deploy.errors import (
 from accelfleet.deploy.expiring import Expired
 from accelfleet.deploy.finding import find
 from accelfleet.deploy.healing import Healed
+from accelfleet.deploy.members import TeamMember
 from accelfleet.deploy.nodes import Mending
 from accelfleet.deploy.stack import FleetStack
 from accelfleet.deploy.status.strays import LostState, without_stack
+from accelfleet.jobs.burn_in.verdicts import BurnIn
+from accelfleet.jobs.first_steps import first_steps
+from accelfleet.jobs.history.models import Recorded
 from accelfleet.jobs.queues.usage import Queues
 from accelfleet.jobs.queues.why import Answer
 from accelfleet.plan.guard.losses import Loss
+from accelfleet.plan.metrics import Metrics
 from accelfleet.plan.nodes import Node
 from accelfleet.plan.offers import Offers
 from accelfleet.plan.plan import Plan
@@ -35,12 +41,14 @@ __all__ = [
     "Answer",
     "BadRequest",
     "BadSearch",
+    "BurnIn",
     "Check",
     "DeployError",
     "Destroyed",
     "Diagnosis",
     "Event",
     "Expired",
+    "FirstSteps",
     "FleetStack",
     "Healed",
     "Loss",
@@ -48,6 +56,7 @@ __all__ = [
     "LostState",
     "MendFailed",
     "Mending",
+    "Metrics",
     "NoStack",
     "Node",
     "Offers",
@@ -56,10 +65,13 @@ __all__ = [
     "PlanFailed",
     "Protected",
     "Queues",
+    "Recorded",
     "SoldOut",
     "StalePlan",
     "Survey",
+    "TeamMember",
     "diagnose",
     "find",
+    "first_steps",
     "without_stack",
 ]

@@ -13,8 +13,6 @@ from accelfleet.jobs.queues.usage import Queues
 from accelfleet.plan import fallbacks
 from accelfleet.plan.metrics import Metrics, metrics_of
 
-__all__ = ["Metrics", "metrics"]
-
 
 def metrics(engine: Engine, fleet: FleetSpec) -> Metrics:
     """Read the state once, and then the clouds and the queues. It takes no lock."""

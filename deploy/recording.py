@@ -40,8 +40,6 @@ from accelfleet.plan.exported import outputs_of
 from accelfleet.plan.guard import pricing, stack_cost
 from accelfleet.plan.metering import Billed, billed_as
 
-__all__ = ["Recorded", "record"]
-
 
 def record(engine: Engine, loaded: Loaded, store: str | Path | None, rehearsed: bool) -> Recorded:
     """It takes no lock on the stack, and locks the store only once all has been read."""

@@ -45,10 +45,12 @@ from accelfleet.deploy.tools import missing_tools
 from accelfleet.deploy.up import up
 from accelfleet.dynamic_providers import permit
 from accelfleet.jobs.burn_in.verdicts import BurnIn
+from accelfleet.jobs.history.models import Recorded
 from accelfleet.jobs.queues.usage import Queues
 from accelfleet.jobs.queues.why import Answer
 from accelfleet.kinds.common import name_of
 from accelfleet.kinds.vm import Mend
+from accelfleet.plan.metrics import Metrics
 from accelfleet.plan.nodes import Node
 from accelfleet.plan.plan import Change, Plan
 from accelfleet.plan.status.attention import WITHIN
@@ -287,9 +289,7 @@ class FleetStack:
             clusters = Clusters.of(self.fleet, self._state())
             return clusters.why(job, team, cluster, namespace)
 
-    def record(
-        self, store: str | Path | None = None, *, rehearsed: bool = False
-    ) -> recording.Recorded:
+    def record(self, store: str | Path | None = None, *, rehearsed: bool = False) -> Recorded:
         """Add what is held and what runs to a usage store, by default beside the fleet file.
 
         `rehearsed` records go to a store of their own, and its reports say what they are.
@@ -297,7 +297,7 @@ class FleetStack:
         with explained(self.name):
             return recording.record(self._engine, self._loaded, store, rehearsed)
 
-    def metrics(self) -> monitoring.Metrics:
+    def metrics(self) -> Metrics:
         """Nodes, health, quotas, use, cost and reservations' ends, for Prometheus."""
         with explained(self.name):
             return monitoring.metrics(self._engine, self.fleet)

@@ -67,7 +67,9 @@ def test_the_older_api_and_pods_that_have_ended():
 
 
 def test_task_governance_counts_the_pools_of_one_instance_type_together():
-    pools = {name: {"machine": "ml.p5.48xlarge", "nodes": 1, "zone": "usw2-az1"} for name in ("a", "b")}
+    pools = {
+        name: {"machine": "ml.p5.48xlarge", "nodes": 1, "zone": "usw2-az1"} for name in ("a", "b")
+    }
     pools["b"]["renamed_from"] = "first"
     fleet = {
         "aws": {"region": "us-west-2"},
