@@ -18,15 +18,10 @@ from support import pages
 from support.mocks import registered
 from support.tools import ROOT, STACKS
 
-PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
-OWN_FLEETS = (ROOT / "docs/tutorial.md",)
-"""tests/test_tutorial.py runs that page. Other pages' commands run on the research fleet."""
-OFFLINE = {"validate", "cost", "where", "diff", "slots", "job", "catalog", "schema"}
 
-
-def blocks(*languages, skip=()):
-    for page in PAGES:
-        for language, text in pages.blocks(page) if page not in skip else ():
+def blocks(*languages):
+    for page in pages.ALL:
+        for language, text in pages.blocks(page):
             if language in languages:
                 yield page, text
 
@@ -36,9 +31,9 @@ def cases(pairs):
 
 
 def commands():
-    for page, block in blocks("sh", "console", skip=OWN_FLEETS):
+    for page, block in blocks("sh"):
         for line in block.replace("\\\n", " ").splitlines():
-            if found := re.match(r"(?:\$ )?accelfleet ([^|>]*)", line):
+            if found := re.match(r"accelfleet ([^|>]*)", line):
                 yield page, shlex.split(found[1], comments=True)
 
 
@@ -62,7 +57,7 @@ def test_each_fleet_is_valid(text):
 
 @pytest.mark.parametrize("words", cases(commands()))
 def test_each_command_runs_or_if_it_needs_a_stack_parses(words, project):
-    if words[0] in OFFLINE and "--live" not in words:
+    if pages.is_offline(words):
         result = CliRunner().invoke(app, words)
         refused = getattr(result.exception, "status", 0) == 3 and "--fail-on-loss" in words
         assert (refused or result.exit_code == 0) and result.output, result.output
@@ -71,21 +66,6 @@ def test_each_command_runs_or_if_it_needs_a_stack_parses(words, project):
         while hasattr(command, "commands"):
             command, words = command.commands[words[0]], words[1:]
         assert command.make_context("accelfleet", list(words)).params
-
-
-def transcripts():
-    """Each command that is shown with what it prints."""
-    for page, text in blocks("console", skip=OWN_FLEETS):
-        for command in pages.commands(text) if "\n\n" in text else ():
-            yield page, command
-
-
-@pytest.mark.parametrize("command", cases(transcripts()))
-def test_each_transcript_is_what_the_command_prints(command, project):
-    words = shlex.split(command.line)[1:]
-    if words[0] not in OFFLINE:
-        pytest.skip("needs a stack")
-    command.check(CliRunner().invoke(app, words).output)
 
 
 def test_a_transcript_that_is_wrong_fails():
@@ -121,7 +101,7 @@ def _check_the_consumer(code, monkeypatch):
     assert exported == [pool.slots.classes[0].resources.requests]
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", pages.ALL, ids=lambda page: page.name)
 def test_each_link_has_a_target(page):
     for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
         target = page.parent / path if path else page

@@ -3,9 +3,27 @@
 import re
 from dataclasses import dataclass
 
+from support.tools import ROOT
+
+ALL = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
+TUTORIAL = ROOT / "docs/tutorial.md"
+"""tests/test_tutorial.py runs this page, and tests/test_transcripts.py the others."""
+_OFFLINE = {"validate", "cost", "where", "diff", "slots", "job", "catalog", "schema"}
 GAP = "..."
 """On a line of its own, it stands for any number of printed lines. Elsewhere, for any text."""
 ANSWER = "[y/N]: y"
+
+
+def is_offline(words):
+    """Whether a command, less `accelfleet`, needs only the fleet file."""
+    return words[0] in _OFFLINE and {"--live", "--sandbox"}.isdisjoint(words)
+
+
+def shown(page, start):
+    """The one command of a page's transcripts that starts with this."""
+    found = [c for kind, text in blocks(ROOT / page) if kind == "console" for c in commands(text)]
+    (command,) = (one for one in found if one.line.startswith(start))
+    return command
 
 
 def blocks(page):
