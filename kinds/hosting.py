@@ -14,6 +14,8 @@ class Hosting:
     """What comes before a machine's id in its node's name, where the name is made from the id."""
     gpu_driver: str | None = None
     """The folder of the GPU driver's libraries, where a pod must name it to the loader."""
+    split_gpus: bool = False
+    """A pod gets a MIG partition or a time share, even where one partition fills the GPU."""
     jobset: bool = False
     """Its cluster has JobSet."""
     filesystem: bool = False

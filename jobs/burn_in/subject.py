@@ -21,6 +21,7 @@ from accelfleet.jobs.burn_in.marks import GIB, MIB, PassMark, marks_of
 from accelfleet.jobs.job import Job, plan
 from accelfleet.jobs.options import JobError, Wish, pick
 from accelfleet.jobs.volumes import NCCL_PLUGIN
+from accelfleet.kinds.hosting import Hosting
 
 TIME_LIMIT = 45 * 60
 """Seconds for one job, most of which are for a new node to pull the image."""
@@ -59,7 +60,7 @@ class Subject:
             )
         pools = {key: one for key, one in fleet.named_pools().items() if one.slots}
         pool = pick("a pool that runs jobs", name, pools)
-        if why := _obstacle(name, pool):
+        if why := _obstacle(name, pool, _hosting(fleet, name)):
             raise JobError(f"burn-in cannot test {name}: {why}")
         job = plan(fleet, _wish(name, pool, hosts_per_slice(pool)), queued=False)
         asked = job.slot_class.resources.requests if job.slot_class.resources else {}
@@ -213,8 +214,7 @@ class Subject:
             raise JobError(f"{given!r} is not the name of a node. Give one to each --node.")
         if not re.fullmatch(_INSTANCE, given):
             return given
-        cluster, _, own = self.name.partition("/")
-        host = kinds.named(self.fleet.clusters[cluster].kind).hosting(self.fleet, cluster, own)
+        host = _hosting(self.fleet, self.name)
         if host.node_prefix is None:
             where = "sinfo -N" if self.on_slurm else "accelfleet nodes --json"
             raise JobError(
@@ -231,8 +231,12 @@ def _wish(name: str, pool: PoolOutputs, count: int) -> Wish:
     return Wish(name, slot_class=whole, nodes=nodes, slices=slices, time_limit=TIME_LIMIT)
 
 
-def _obstacle(name: str, pool: PoolOutputs) -> str | None:
-    assert pool.slots
+def _hosting(fleet: FleetSpec, name: str) -> Hosting:
+    cluster, _, own = name.partition("/")
+    return kinds.named(fleet.clusters[cluster].kind).hosting(fleet, cluster, own)
+
+
+def _obstacle(name: str, pool: PoolOutputs, host: Hosting) -> str | None:
     devices = pool.accelerator
     if name.partition("/")[2] == SYSTEM_POOL:
         return "its nodes run the cluster's controllers, and are never idle. Name another pool."
@@ -246,7 +250,7 @@ def _obstacle(name: str, pool: PoolOutputs) -> str | None:
             f"the probe does not run on {devices.name}. On HyperPod, the pool's `health_checks` "
             "test it."
         )
-    if devices and {pool.slots.classes[-1].slots, pool.slots.per_node} != {devices.per_node}:
+    if host.split_gpus:
         return (
             "its GPUs are split or shared, so one job cannot measure them whole. Test the pool "
             "before you set `mig` or `time_sharing`."

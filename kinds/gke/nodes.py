@@ -162,6 +162,7 @@ def hosting(fleet: FleetSpec, cluster: str, pool: str) -> Hosting:
         return common
     return replace(
         common,
+        split_gpus=bool(own.mig or own.time_sharing),
         fabric=own.gce_machine().fabric,
         fabric_attached=own.has_fabric(),
         nccl_plugin=own.nccl_installer,

@@ -27,6 +27,7 @@ clusters:
     kind: gke
     pools:
       mig: {gpu: h100, gpus_per_node: 8, mig: 1g.10gb, nodes: 2}
+      one-mig: {gpu: h100, gpus_per_node: 8, mig: 7g.80gb, nodes: 2}
       shared: {gpu: l4, time_sharing: 2, nodes: 2}
       queued: {gpu: l4, capacity: queued, nodes: {min: 0, max: 2}}
       rdma: {machine: a3-ultragpu-8g, nodes: 2, capacity: spot, nccl_installer: true}
@@ -70,6 +71,7 @@ def test_rdma_is_set_up_and_each_slice_has_a_job():
     ("pool", "cause"),
     [
         ("c/mig", "split or shared"),
+        ("c/one-mig", "split or shared"),
         ("c/shared", "split or shared"),
         ("c/queued", "ever idle"),
         ("c/system", "controllers"),
