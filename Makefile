@@ -1,17 +1,18 @@
 PYTHON ?= python3
 BIN := $(CURDIR)/.venv/bin
 PACKAGES := catalog cli clouds components config deploy dynamic_providers importers jobs kinds plan sandbox
-DEMO := config/stacks/research.yaml
+DEMO := examples/lab/fleet.yaml
 export PATH := $(PATH):$(BIN)
 # Only the modules in use are compiled, on first import. They must be kept for the next process.
 unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test quick suite judges lint style install live-test bench docs clean FORCE
 
-# Rehearse the research fleet in the sandbox, and show what it offers.
+# Sell out the first choice of one of the lab's pools, and deploy the lab to the sandbox.
 demo: install
+	"$(BIN)/accelfleet" sandbox inject sold-out a2-ultragpu-8g
 	"$(BIN)/accelfleet" up $(DEMO) --sandbox --yes
-	"$(BIN)/accelfleet" outputs $(DEMO) --sandbox
+	@printf '\n%s\n' 'Before those, run `. .venv/bin/activate`. For a fleet of your own, see docs/tutorial.md.'
 
 test: install
 	$(MAKE) -j2 lint suite

@@ -9,8 +9,8 @@ import typer
 
 from accelfleet.cli import rendering
 from accelfleet.cli.console import Failure, Status, complain, out, warn
-from accelfleet.cli.overview import print_next_steps
 from accelfleet.cli.stack import Opened
+from accelfleet.cli.summary import print_summary
 from accelfleet.config.file.errors import printable
 from accelfleet.deploy import LossRefused, OverBudget, Plan, PlanFailed, destroying
 from accelfleet.plan.steps import short_type
@@ -63,7 +63,7 @@ def up(
     with target.progress.shown():
         outputs = stack.apply(plan, consent)
     rendering.print_retained(plan)
-    print_next_steps(outputs, target)
+    print_summary(stack.name, stack.fleet, outputs, target.arguments, target.sandbox)
 
 
 def refresh(target: Opened, yes: bool) -> None:

@@ -27,6 +27,7 @@ from accelfleet.plan.guard.applied import unapplied
 from accelfleet.plan.plan import Change, Plan
 from accelfleet.plan.preview import plan_of_steps
 from accelfleet.plan.steps import Step
+from accelfleet.plan.work import tasks_of
 
 
 class Destroyed(Report):
@@ -67,7 +68,7 @@ def plan(stack: str, loaded: Loaded, state: State) -> Plan:
     """The plan of a destroy. Raises Protected."""
     state = _with_registries_kept(loaded.fleet, state)
     _require_unkept(loaded.fleet, state)
-    steps = [Step("delete", resource, None) for resource in state.resources]
+    steps = _deletions(state)
     stores = [one for one in state.holdings if one.sort.store and not one.retained]
     made = plan_of_steps(stack, steps, None, read_all(clouds_of(loaded.fleet), stores))
     unsaved = keeping.unsaved(made.losses, state.holdings)
@@ -78,6 +79,10 @@ def plan(stack: str, loaded: Loaded, state: State) -> Plan:
     notes = [*made.notes, *volumes.notes(state, {one.urn for one in state.resources})]
     notes += map(str, loaded.merge_warnings)
     return made.model_copy(update={"losses": losses, "notes": notes})
+
+
+def _deletions(state: State) -> list[Step]:
+    return [Step("delete", resource, None) for resource in state.resources]
 
 
 def _with_registries_kept(fleet: FleetSpec, state: State) -> State:
@@ -140,7 +145,8 @@ def destroy(engine: Engine, fleet: FleetSpec, state: State) -> Destroyed:
                 update.cancel_waits(engine, fleet, waiting)
         run = partial(engine.stack.destroy, show_secrets=False)
         with forgetting_the_gone(engine, state, clouds_of(fleet)):
-            engine.run("Destroying", run, Listener(engine.emit, narrate=True))
+            tasks = tasks_of(_deletions(state))
+            engine.run("Destroying", run, Listener(engine.emit, narrate=True), tasks)
     kept = [one for one in state.resources if _stays(one)]
     backups = list(backups_of(engine, fleet, state.holdings))
     told = {one.id for one in kept} | {one.id for one in backups}

@@ -29,6 +29,7 @@ from accelfleet.plan.order import Stage
 from accelfleet.plan.stages import without_old_dependencies
 from accelfleet.plan.steps import Step, parents_of
 from accelfleet.plan.unfinished import unfinished
+from accelfleet.plan.work import tasks_of
 
 
 def run(
@@ -70,7 +71,7 @@ def run(
         show_secrets=False,
     )
     try:
-        result = engine.run("Applying", update, listener)
+        result = engine.run("Applying", update, listener, tasks_of(made.steps, stage.reaches))
     except DeployError as error:
         if stopped:
             raise _in_a_swap(stopped[0], stage, engine) from None

@@ -71,7 +71,7 @@ def test_the_tutorial_prints_what_it_says_and_the_cloud_follows(rehearsal):
     until("accelfleet heal")  # A shrink was refused on the way.
     assert inventory(rehearsal, ZONE) == made
 
-    assert "aws eks update-kubeconfig" in until("accelfleet up")
+    assert "train/l40s: requested" in until("accelfleet up")
     assert inventory(rehearsal, ZONE) == made | {"clusters": {arn: {"l40s": 4, "system": 1}}}
     outputs = rehearsal.json("outputs")
     jsonschema.validate(outputs, outputs_schema())

@@ -1,8 +1,8 @@
 """What a running operation reports, made from the engine's own events."""
 
 import re
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from pulumi.automation import CommandError, DiagnosticEvent, EngineEvent, StepEventMetadata
@@ -10,6 +10,7 @@ from pulumi.automation import CommandError, DiagnosticEvent, EngineEvent, StepEv
 from accelfleet.config.hidden import Veil
 from accelfleet.deploy.engine import messages
 from accelfleet.kinds.common import name_of
+from accelfleet.plan.work import Task
 
 _VERBS = {
     "create": ("creating", "created"),
@@ -30,6 +31,8 @@ class Event:
     text: str
     urn: str | None = None
     type: str | None = None
+    tasks: Sequence[Task] = field(default=(), repr=False, compare=False)
+    """Of a `phase` that changes resources: its steps, by cluster, pool and TPU request."""
 
 
 OnEvent = Callable[[Event], object]

@@ -1,7 +1,7 @@
 """Runs of the Pulumi engine on one stack, with their failures put into words."""
 
 import json
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
@@ -15,6 +15,7 @@ from accelfleet.deploy.engine.events import Event, Listener, OnEvent
 from accelfleet.deploy.engine.lock import unlocked
 from accelfleet.deploy.errors import DeployError
 from accelfleet.dynamic_providers import failures
+from accelfleet.plan.work import Task
 
 T = TypeVar("T")
 
@@ -38,8 +39,14 @@ class Engine:
         version = self.stack.workspace.pulumi_command.version
         return version is None or (version.major, version.minor) >= (major, minor)
 
-    def run(self, phase: str, operation: Callable[..., T], listener: Listener) -> T:
-        self.emit(Event("phase", phase))
+    def run(
+        self,
+        phase: str,
+        operation: Callable[..., T],
+        listener: Listener,
+        tasks: Sequence[Task] = (),
+    ) -> T:
+        self.emit(Event("phase", phase, tasks=tasks))
         failures.forget(self.env)
         try:
             return unlocked(self.stack, lambda: operation(on_event=listener), self.emit)

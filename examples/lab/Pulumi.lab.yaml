@@ -1,0 +1,2 @@
+config:
+  accelfleet:fleet: fleet.yaml
