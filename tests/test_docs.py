@@ -4,6 +4,8 @@ import json
 import re
 import runpy
 import shlex
+import subprocess
+import sys
 
 import jsonschema
 import pulumi
@@ -28,6 +30,10 @@ def blocks(*languages):
 
 def cases(pairs):
     return [pytest.param(text, id=f"{page.stem}-{n}") for n, (page, text) in enumerate(pairs)]
+
+
+def anchor_of(heading):
+    return re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-")
 
 
 def commands():
@@ -108,12 +114,54 @@ def test_each_link_has_a_target(page):
         assert target.exists(), path
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text(), re.M)
-            assert anchor in [re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings]
+            assert anchor in map(anchor_of, headings)
 
 
 def test_the_generated_pages_are_current():
     for path, text in runpy.run_path(str(ROOT / "scripts" / "generate_docs.py"))["pages"]().items():
         assert path.read_text() == text, "run `make docs`"
+
+
+def test_every_key_is_found_by_following_the_reference_from_the_top_of_the_file():
+    parts = re.split(r"^#+ (.*)", (ROOT / "docs/fleet.md").read_text(), flags=re.M)
+    sections = dict(zip(map(anchor_of, parts[1::2]), parts[2::2], strict=True))
+    assert len(sections) == len(parts) // 2
+    schema, seen = whole_schema(), set()
+
+    def table(anchor):
+        return dict(re.findall(r"^\| `(\w+)` \| (.*)", sections[anchor], re.M))
+
+    def follow(anchor, model):
+        rows, required = table(anchor), model.get("required", [])
+        assert list(rows)[: len(required)] == required, anchor
+        for other, keys in re.findall(r"\(#([\w-]+)\), it takes (.*)", sections[anchor]):
+            rows |= {key: table(other)[key] for key in re.findall(r"`(\w+)`", keys)}
+        assert rows.keys() == model["properties"].keys(), anchor
+        for key, field in model["properties"].items():
+            meaning = " ".join(field["description"].split())
+            assert "const" in field or meaning in rows[key].replace("\\|", "|"), (anchor, key)
+            if rows[key].startswith("true or false |") and field["default"] is not False:
+                assert "Default" in rows[key], (anchor, key)
+            inner = dict.fromkeys(re.findall(r'"\$ref": "#/\$defs/(\w+)', json.dumps(field)))
+            for name, link in zip(inner, re.findall(r"\(#([\w-]+)\)", rows[key]), strict=True):
+                seen.add(name)
+                follow(link, schema["$defs"][name])
+
+    follow("the-top-of-the-file", schema)
+    assert seen == schema["$defs"].keys()
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "from accelfleet.jobs.history import as_csv, as_html, usage",
+        "from accelfleet.jobs.burn_in import Subject, judge_logs",
+    ],
+)
+def test_the_librarys_offline_names_load_no_sdk(line):
+    code = f"{line}; import sys; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert {"pulumi", "botocore", "google.auth", "google.cloud"}.isdisjoint(loaded)
 
 
 def test_each_default_in_the_reference_is_a_value_that_its_key_takes():
