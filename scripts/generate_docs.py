@@ -24,6 +24,8 @@ class Place(NamedTuple):
     heading: str
     first: str = ""
     """Its most used keys. They follow the required ones, even if other places have them too."""
+    about: bool = True
+    """False where the model's docstring would repeat the heading, or the row that links here."""
 
     @property
     def title(self) -> str:
@@ -35,31 +37,35 @@ class Place(NamedTuple):
 
 
 PLACES = {
-    "FleetSpec": Place("## The top of the file", "aws gcp clusters tpu_requests teams budget"),
-    "AwsSettings": Place("### The fleet's `aws`"),
-    "GcpSettings": Place("### The fleet's `gcp`"),
+    "FleetSpec": Place(
+        "## The top of the file", "aws gcp clusters tpu_requests teams budget", about=False
+    ),
+    "AwsSettings": Place("### The fleet's `aws`", about=False),
+    "GcpSettings": Place("### The fleet's `gcp`", about=False),
     "Budget": Place("### The fleet's `budget`"),
-    "SlotPolicy": Place("### The `slots` of the fleet or a pool"),
+    "SlotPolicy": Place("### The `slots` of the fleet or a pool", about=False),
     "Reserve": Place("### The `reserve` in `slots`"),
     "EksSpec": Place("## An EKS cluster", "pools"),
     "EksPoolSpec": Place("### An EKS pool", "zones other_machines disk_gib"),
-    "Chart": Place("### One of an EKS cluster's `charts`"),
+    "Chart": Place("### One of an EKS cluster's `charts`", about=False),
     "HyperPodSpec": Place("## A HyperPod cluster", "pools"),
     "HyperPodPoolSpec": Place("### A HyperPod pool"),
     "HyperPodChart": Place("### A HyperPod cluster's `chart`"),
     "RestrictedPoolSpec": Place("### One of the `restricted_pools`"),
-    "Lustre": Place("### A restricted pool's `filesystem`"),
-    "SharedLustre": Place("### The `restricted_filesystem`"),
+    "Lustre": Place("### A restricted pool's `filesystem`", about=False),
+    "SharedLustre": Place("### The `restricted_filesystem`", about=False),
     "SlurmSpec": Place("## A Slurm cluster"),
-    "SlurmPoolSpec": Place("### A Slurm pool", "role partition"),
+    "SlurmPoolSpec": Place("### A Slurm pool", "role partition", about=False),
     "GkeSpec": Place("## A GKE cluster", "pools zone existing"),
     "GkePoolSpec": Place(
-        "### A GKE pool", "gpu gpus_per_node tpu machine nodes slices capacity zone zones price"
+        "### A GKE pool",
+        "gpu gpus_per_node tpu machine nodes slices capacity zone zones price",
+        about=False,
     ),
-    "BootDisk": Place("### A GKE pool's `disk`"),
-    "Hardware": Place("### A GKE pool's `hardware`"),
+    "BootDisk": Place("### A GKE pool's `disk`", about=False),
+    "Hardware": Place("### A GKE pool's `hardware`", about=False),
     "GkeNetwork": Place("### A GKE cluster's `network`"),
-    "Maintenance": Place("### A GKE cluster's `maintenance`"),
+    "Maintenance": Place("### A GKE cluster's `maintenance`", about=False),
     "AutoProvisioning": Place("### A GKE cluster's `auto_provisioning`"),
     "Buckets": Place("### A GKE cluster's `buckets`"),
     "clusters": Place("## Keys that clusters share", "network filesystem kubernetes protect"),
@@ -74,7 +80,7 @@ PLACES = {
     "Taint": Place("### One of a pool's `taints`"),
     "TpuRequestSpec": Place("## A TPU request", "tpu topology slices capacity zone identity"),
     "TpuNodeSpec": Place("### One of a request's `nodes`"),
-    "TpuNetwork": Place("### A request's `network`"),
+    "TpuNetwork": Place("### A request's `network`", about=False),
     "DataDisk": Place("### One of a request's `data_disks`"),
     "RequestIdentity": Place("### A request's `identity`"),
     "TeamSpec": Place("## A team", "quota access identity"),
@@ -115,7 +121,7 @@ def reference(schema: Schema) -> str:
                 table.append(row)
             else:
                 elsewhere.setdefault(homes[row], []).append(key)
-        about = " ".join(models.get(name, {}).get("description", "").split())
+        about = " ".join(models.get(name, {}).get("description", "").split()) * place.about
         header = ["| Key | Takes | Meaning |", "|---|---|---|"] * bool(table)
         parts = [place.heading, about, "\n".join(header + table), _pointers(elsewhere, rows)]
         sections.append("\n\n".join(filter(None, parts)))
