@@ -127,7 +127,8 @@ class Filesystem(Spec):
     SHOWN = "zone existing"
 
     size_gib: Count | None = None
-    """For a new file system: 1200, or a multiple of 2400. It grows in place, and cannot shrink."""
+    """For a new file system: 1200, or a multiple of 2400. It grows in place. A smaller size
+    replaces it with an empty one."""
     throughput: Count = 250
     """MB/s for each TiB: 125, 250, 500 or 1000."""
     zone: Zone | None = None
