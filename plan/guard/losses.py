@@ -154,9 +154,10 @@ def as_live(before: Sequence[Holding], after: Iterable[Holding], live: Readings)
         if seen and seen.size_gib is not None:
             old = replace(old, size_gib=seen.size_gib)
         held.append(old)
-    # A launch template, or the like, is at stake only through its pool's nodes.
+    # A launch template, or the like, is at stake only through its pool's nodes. A pool that was
+    # given back for want of stock has left the old side, where its template still is.
     filled = {one.name for one in held if one.sort.role == "pool" and one.nodes != (0, 0)}
-    empty = {one.name for one in before if one.sort.role == "pool"} - filled
+    empty = {one.name for one in (*before, *new.values()) if one.sort.role == "pool"} - filled
     return [one for one in held if not (one.sort.role == "part" and one.name in empty)]
 
 
