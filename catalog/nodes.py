@@ -1,6 +1,13 @@
 """What is really free for jobs on a node, and where the rest of the machine goes.
 
-docs/slots.md gives the source of each figure.
+The kubelet's reserve is that of the EKS image (`nodeadm` in awslabs/amazon-eks-ami), or that of
+GKE's node sizing guide. No cloud documents the hypervisor's share or the huge pages, so those are
+fitted to the nodes that tests/support/published_nodes.py cites. The DaemonSets' figures are
+allowances of our own.
+
+A deployment asks EC2 to describe each instance type. Offline commands read `catalog/ec2.json`,
+which `scripts/snapshot_ec2.py` writes. The present copy comes from replies that moto recorded, and
+for p6e-gb200.36xlarge from AWS's guides.
 """
 
 from collections.abc import Sequence

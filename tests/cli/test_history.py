@@ -4,11 +4,14 @@ import csv
 import io
 import json
 import subprocess
+from dataclasses import replace
 from html.parser import HTMLParser
 
 import pytest
 
-from support.history import History, job, pool
+from accelfleet.jobs.history import store
+from support import pages
+from support.history import OWNER, History, job, pool, reading
 
 MARCH = ("--month", "2026-03")
 HOSTILE = '=1+1</td><script src="//x">\x1b[2J'
@@ -41,6 +44,23 @@ def test_the_table_and_the_json_load_no_sdk(offline, history):
     report = json.loads(usage(offline, *MARCH, "--json").stdout)
     assert report["teams"][0].keys() >= {"guaranteed", "used", "borrowed", "waited", "dollars"}
     assert [report["pools"][0][key] for key in ("held", "idle", "idle_dollars")] == [16, 4, 40]
+
+
+def test_the_guide_shows_what_a_month_gives(offline):
+    day, history = 86400, History(offline.folder)
+    quotas = {"teams/language": 24, "teams/vision": 8}
+    pools = {"train/h100": pool(32, rate=8.256, quotas=quotas)}
+    runs = [("language", 24, 0, 0, 20), ("language", 8, 4, 5, 9), ("vision", 8, 10, 10, 26)]
+    with store.writing(history.path, OWNER) as records:
+        for at in range(0, 31 * day + 1, 1200):
+            jobs = []
+            for n, (team, gpus, created, *days) in enumerate(runs):
+                times = zip(("admitted", "finished"), (one * day for one in days), strict=True)
+                seen = job(str(n), team, gpus, created * day, **{k: t for k, t in times if t <= at})
+                jobs += [seen._replace(amounts={"train/h100": gpus})] * (created * day <= at)
+            own = reading(at, jobs, pools, {name: name for name in quotas})
+            records.add(replace(own, jobs={"train": jobs}))
+    pages.shown("docs/usage.md", "accelfleet usage").check(usage(offline, *MARCH).stdout)
 
 
 def test_names_stay_text_in_a_spreadsheet(offline, history):

@@ -8,11 +8,13 @@ import sys
 import pytest
 import yaml
 
+from accelfleet.cli.queues import print_answer, print_queues
 from accelfleet.clouds.aws.client import AwsAccess
 from accelfleet.components.aws.hyperpod.governance import TaskGovernance
 from accelfleet.config.file.loader import parse_fleet
 from accelfleet.deploy import BadRequest, DeployError
 from accelfleet.deploy.members import TeamMember
+from support import pages
 from support.mocks import registered
 from support.queueing import KUEUE, Queue, eventually
 from support.renaming import new, renamed
@@ -80,7 +82,9 @@ def figures(found):
     return {r.team: (r.quota, r.used, r.borrowed, r.running, r.waiting) for r in found.queues}
 
 
-def test_a_member_learns_who_borrows_and_sees_no_job_of_theirs(managers, member, server, tmp_path):
+def test_a_member_learns_who_borrows_and_sees_no_job_of_theirs(
+    managers, member, server, tmp_path, capsys
+):
     with Queue(managers) as queue:
         queue.deploy(FLEET)
         # Kueue would take the quota back at once, as no pod here takes time to stop.
@@ -97,7 +101,11 @@ def test_a_member_learns_who_borrows_and_sees_no_job_of_theirs(managers, member,
         assert figures(member(BLUE).queue())["blue"] == (8, 16, 8, 1, 0)
         answer = red.why("sweep")
         assert (answer.cause, answer.notes) == ("quota_lent", [])
-        assert "lent out to blue" in answer.why
+        capsys.readouterr()
+        print_queues(red.queue())
+        pages.shown("docs/queues.md", "accelfleet queue").check(capsys.readouterr().out)
+        print_answer(answer)
+        pages.shown("docs/queues.md", "accelfleet why").check(capsys.readouterr().out)
         with pytest.raises(BadRequest, match="no job 'hush' in team-red, and you may not look"):
             red.why("hush")
         with pytest.raises(DeployError, match="may not read the jobs in team-blue"):
