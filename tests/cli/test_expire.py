@@ -11,6 +11,7 @@ from accelfleet.cli.console import Failure, Status
 from accelfleet.cli.expire import expire
 from accelfleet.cli.scaffold import scaffold
 from accelfleet.deploy.expiring import Expired
+from support import pages
 
 END = datetime(2027, 1, 25, 9, tzinfo=UTC)
 
@@ -32,6 +33,12 @@ def test_each_has_a_line_and_one_failure_fails_the_command(capsys):
         "c/b expired at 2027-01-25 09:00 UTC. Not released. Denied.",
         "c/c expired at 2027-01-25 09:00 UTC. Skipped. Kept.",
     ]
+
+
+def test_the_manual_shows_what_is_printed(capsys):
+    row = Expired(name="train/h100", expires=END, action="released", why=None)
+    expire(SimpleNamespace(stack=SimpleNamespace(expire=lambda: [row])), False)
+    pages.shown("docs/fixed-time.md", "accelfleet expire").check(capsys.readouterr().out)
 
 
 def test_json_has_the_rows_and_nothing_else(capsys):

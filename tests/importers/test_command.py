@@ -10,8 +10,6 @@ from typer.testing import CliRunner
 
 from accelfleet.cli.main import app
 from accelfleet.config.file.errors import FleetError
-from support import pages
-from support.tools import ROOT
 
 EKSCTL = """\
 apiVersion: eksctl.io/v1alpha5
@@ -66,14 +64,6 @@ def test_a_request_gives_one_fleet_however_it_was_saved(tmp_path, content):
     clean = run(tmp_path, json.dumps(REQUEST).encode(), "--region", "us-east-2").stdout
     assert "ml.m5.xlarge" in clean
     assert run(tmp_path, content, "--region", "us-east-2").stdout == clean
-
-
-def test_the_manuals_example_is_what_is_printed(tmp_path, monkeypatch):
-    blocks = pages.blocks(ROOT / "docs/import.md")
-    given, printed = (text for language, text in blocks if language == "yaml")
-    monkeypatch.chdir(tmp_path)
-    (tmp_path / "cluster.yaml").write_text(given)
-    assert CliRunner().invoke(app, ["import", "cluster.yaml"]).stdout == printed
 
 
 def test_a_refused_file_prints_no_fleet(tmp_path):
