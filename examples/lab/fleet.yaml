@@ -26,7 +26,8 @@ clusters:
           - {machine: a2-highgpu-8g}
           - {machine: a3-highgpu-8g, capacity: spot}
 
-      # Notebooks and evaluations. This pool has no nodes while nothing runs on it.
+      # Notebooks and evaluations. It has no nodes while it is idle. No quota names it, so
+      # every team may use it.
       l4: {gpu: l4, gpus_per_node: 4, nodes: {min: 0, max: 4}}
 
 # Spot TPUs for sweeps. Run `accelfleet heal` from cron, to ask again after a preemption.
@@ -43,16 +44,16 @@ priorities: {deadline: 100, training: 50, batch: 10}
 teams:
   language:
     weight: 20
-    quota: {main/h100: 24, main/l4: 4}
+    quota: {main/h100: 24}
     access: {google_groups: [language@acme.example]}
     identity: {read: [gs://acme-datasets], write: [gs://acme-language-models]}
   vision:
     weight: 10
-    quota: {main/h100: 8, main/tune: 8, main/l4: 4}
+    quota: {main/h100: 8, main/tune: 8}
     access: {google_groups: [vision@acme.example]}
     identity: {read: [gs://acme-datasets], write: [gs://acme-vision-models]}
   students:
-    quota: {main/tune: 8, main/l4: 8}
-    borrow: 50%    # They never hold more than one and a half times their quota.
+    quota: {main/tune: 8}
+    borrow: 100%    # They may double their quota. The default is half as much again.
     access: {google_groups: [students@acme.example]}
     identity: {read: [gs://acme-datasets]}

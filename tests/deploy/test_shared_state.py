@@ -2,19 +2,15 @@
 
 import base64
 import json
-import os
 import re
-import shutil
-import subprocess
-import sys
 import textwrap
-from pathlib import Path
 
 import pytest
 
 from accelfleet.sandbox import faults, record
 from accelfleet.sandbox.server import Reply, serve
 from accelfleet.sandbox.session import open_store
+from support.operators import Operator, backend
 from support.tools import ROOT, SLOW, STACKS
 
 pytestmark = pytest.mark.engine
@@ -30,49 +26,6 @@ tpu_requests:
   sweep: {tpu: v5p-32, capacity: spot}
 """
 RESEARCH = (STACKS / "research.yaml").read_text().replace("name: research", "name: ml")
-
-
-class Operator:
-    """Has a home and a clone of their own, and the engine itself in place of the wrapper."""
-
-    def __init__(self, home, clone_of=None):
-        self.folder = home / "fleet"
-        if clone_of:
-            shutil.copytree(clone_of.folder, self.folder, ignore=lambda *_: [".accelfleet"])
-        self.folder.mkdir(parents=True, exist_ok=True)
-        engine = Path(os.environ["ACCELFLEET_SANDBOX_ENGINE"]).parent
-        self.env = os.environ | {
-            "HOME": str(home),
-            "PULUMI_HOME": str(home / ".pulumi"),
-            "ACCELFLEET_CACHE_DIR": str(home / ".cache"),
-            "PATH": os.pathsep.join([str(engine), str(Path(sys.executable).parent), os.defpath]),
-            "PYTHONPATH": str(ROOT / "tests/support/loopback"),
-            "COLUMNS": "300",
-        }
-        del self.env["PULUMI_BACKEND_URL"], self.env["ACCELFLEET_OTHER_BACKEND"]
-
-    def run(self, script, status=0, **variables):
-        done = subprocess.run(
-            ["bash", "-ec", script],
-            cwd=self.folder,
-            env=self.env | variables,
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            text=True,
-        )
-        assert done.returncode == status, done.stdout + done.stderr
-        return done.stdout + done.stderr
-
-    def write(self, name, text):
-        (self.folder / name).write_text(text)
-
-    def read(self, name):
-        return (self.folder / name).read_text()
-
-
-def backend(folder):
-    folder.mkdir()
-    return folder.as_uri()
 
 
 @pytest.mark.parametrize("own_project", [True, pytest.param(False, marks=SLOW)])
