@@ -64,6 +64,9 @@ def hint_for(
     if "gpu" in keys and re.fullmatch("gpus|gputype|accelerator(s|type)?", word):
         ours = _key_on_google(str(value)) or "gpu"
         return Hint(f"Use `{ours}`.", ours)
+    is_size = isinstance(value, dict) or str(value).isdecimal()
+    if word == "node" and is_size and "nodes" in keys:
+        return Hint("Use `nodes`.", "nodes")
     for pattern, ours, advice in _OTHER_NAMES:
         if ours in keys and re.fullmatch(pattern, word):
             if ours == "nodes" and "machine" not in keys:

@@ -125,6 +125,7 @@ G5 = "machine: ml.g5.8xlarge"
         (pool(f"{G5}, nodes: 1, capacity: reserved"), "on-demand, spot, {training_plan: ARN}."),
         (pool(f"{G5}, count: 2"), "Use `nodes`."),
         (pool(f"{G5}, InstanceCount: 2"), "Use `nodes`."),
+        (pool(f"{G5}, node: 2"), "Use `nodes`."),
         (pool(f"{G5}, max_size: 2"), "{min: 0, max: 4}"),
         (pool("instance_type: g5.8xlarge, nodes: 1", "eks"), "Use `machine`."),
         (pool("machineType: n2-standard-8, nodes: 1", "gke"), "Use `machine`."),
