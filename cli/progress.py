@@ -56,9 +56,8 @@ class _Row:
     def doing(self) -> str:
         return _VERBS[self.task.op][0]
 
-    @property
-    def outcome(self) -> str:
-        if self.task.in_cluster and self.task.op not in ("delete", "retain"):
+    def outcome(self, only_asked: bool) -> str:
+        if only_asked and self.task.op not in ("delete", "retain"):
             return "change requested" if self.task.op == "update" else "requested"
         return _VERBS[self.task.op][1]
 
@@ -105,6 +104,8 @@ class Progress:
     def _start(self, phase: Event) -> None:
         """Begin a run. What an earlier one left half made is still being created."""
         for row in self._rows:
+            if row.done == len(row.task.steps):
+                self._finish(row, only_asked=True)  # That run may have failed as it waited.
             if row.since is not None and not row.finished and row.task.op == "create":
                 self._half_made[row.task.name] = None if row.failed else row.since
         rows = [_Row(task) for task in phase.tasks]
@@ -124,19 +125,20 @@ class Progress:
     def _end(self, row: _Row, event: Event) -> None:
         row.busy.pop(event.urn or "", None)
         row.ended[event.urn or ""] += 1
-        if row.done == len(row.task.steps):
+        if row.done == len(row.task.steps) and not row.task.awaited:
             self._finish(row)
         elif time.monotonic() - row.told >= _QUIET:
             self._log(row, f"{row.done} of {len(row.task.steps)} resources done")
 
-    def _finish(self, row: _Row) -> None:
+    def _finish(self, row: _Row, only_asked: bool = False) -> None:
         if not row.finished:
             row.finished = True
             took = f" ({_clock(row.elapsed)})" if row.elapsed >= 2 else ""
-            _say(f"{row.task.name}: {row.outcome}{took}", "dim")
+            outcome = row.outcome(only_asked or row.task.in_cluster)
+            _say(f"{row.task.name}: {outcome}{took}", "dim")
 
     def _wait(self, event: Event, row: _Row | None) -> None:
-        """No event ends a wait, so only a task that has steps to come shows one in its row."""
+        """No event ends a wait, so only an unfinished task shows one in its row."""
         if self._live and row and not row.finished:
             row.busy[event.urn or ""] = event.text
         else:
@@ -178,7 +180,7 @@ class Progress:
                     raise
         if self._stopped.is_set():
             raise Failure(_STOPPED)
-        # A planned step that turns out to change nothing sends no event.
+        # No event ends a wait, or a planned step that turns out to change nothing.
         for row in self._rows:
             if row.since is not None and not row.failed:
                 self._finish(row)

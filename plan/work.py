@@ -26,6 +26,8 @@ class Task:
     """How many steps each resource takes, by its URN. A replacement takes two."""
     in_cluster: bool = False
     """It is a pool that its cluster's step asks for, and whose nodes come after that step."""
+    awaited: bool = False
+    """It is the cluster of such a pool. The program waits for it once its step has ended."""
 
 
 def tasks_of(steps: Sequence[Step], reaches: Callable[[str], bool] = lambda _: True) -> list[Task]:
@@ -40,8 +42,12 @@ def tasks_of(steps: Sequence[Step], reaches: Callable[[str], bool] = lambda _: T
     tasks = []
     for name, own in grouped.items():
         if taken := [step for step in own if step.op != "same" and reaches(step.resource.urn)]:
-            tasks.append(Task(name, _op(own, taken, parents), _counted(taken)))
-            tasks += (task for step in taken for task in _inner_pools(step, parents))
+            inner = [task for step in taken for task in _inner_pools(step, parents)]
+            awaited = bool(inner) and any(step.new for step in own)
+            tasks += [
+                Task(name, _op(own, taken, parents), _counted(taken), awaited=awaited),
+                *inner,
+            ]
     return sorted(tasks, key=lambda task: (task.name == OTHER, task.name.split("/")))
 
 

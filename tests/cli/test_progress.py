@@ -177,3 +177,16 @@ def test_a_terminal_has_a_row_for_each_unfinished_task(screen, height):
     assert len(rows) < height
     assert "jax/l4: created" in shown.getvalue()
     assert "jax/l4: creating" not in shown.getvalue()
+
+
+def test_a_hyperpod_cluster_keeps_its_row_until_its_nodes_have_come(screen):
+    shown, progress, steps = screen(terminal=True), Progress(), creating()
+    (cluster,) = (step for step in steps if step.resource.type.endswith(":HyperPodCluster"))
+    with progress.shown():
+        start(progress, steps)
+        take(progress, steps)
+        progress(Event("waiting", "nodes: h100 1/4", cluster.resource.urn))
+        (row,) = (row for row in frame(progress) if row.startswith("train"))
+        assert re.fullmatch("train creating .* nodes: h100 1/4", row)
+        assert "train: created" not in shown.getvalue()
+    assert "train: created" in shown.getvalue()
