@@ -34,7 +34,7 @@ def print_cost(fleet: Path, live: bool, stack: str | None, sandbox: bool, as_jso
     warnings += [*costs.staleness(billed, lookup), *pricing.doubts(billed)]
     warnings += map(str, loaded.merge_warnings)
     if cap and (how := budget.counted_how(Counting.of(spec))):
-        warnings.append(f"The room in the budget is not that which the total leaves.{how}")
+        warnings.append(f"The budget counts another cost than the total above.{how}")
     if cap and found.unpriced and not first_up.needs_price:
         warnings.append(
             f"The budget does not count {costs.listed(found.unpriced)}: no price is known."

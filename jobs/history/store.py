@@ -101,7 +101,10 @@ def writing(path: Path, owner: StoreOwner) -> Iterator["UsageStore"]:
 @contextmanager
 def reading(path: Path) -> Iterator["UsageStore"]:
     """Open a store as it is now. It is opened to write only to undo a record that was killed."""
-    missing = HistoryError(f"There are no records in {path}. Run `accelfleet record` first.")
+    missing = HistoryError(
+        f"There are no records in {path}. Run `accelfleet record` first, with the same fleet "
+        "file and the same --stack or --sandbox."
+    )
     if not path.exists():
         raise missing
     with _connected(path, "rw") as db:
