@@ -101,6 +101,13 @@ def test_plain_pulumi_adopts_and_is_guarded(rehearsal):
         f"prod:block{foreign_eks.SUFFIX}"
     ]
 
+    edit_pool(rehearsal, "block", "adopt", managed=False)
+    assert "eks/block has `managed: false`" in pulumi("destroy", "--yes", status=None).stdout
+    assert described(rehearsal) == groups
+    edit_pool(rehearsal, "block", "managed", adopt=True)
+    pulumi("destroy", "--yes")
+    assert list(described(rehearsal)) == ["prod:general"]
+
 
 LOST = f"""
 name: my-lab
