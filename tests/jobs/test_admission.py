@@ -159,8 +159,11 @@ def test_a_guarantee_on_a_fitted_pool_is_taken_back_from_a_borrower(queue):
     eventually(lambda: queue.state("blue", "both") == "Preempted")
 
     def is_back():
-        """End the borrower's pods as kubelets would. Its Job makes more until it is suspended."""
-        queue.kube.clear("v1", "Pod", "team-blue")
+        """End the borrower's pods as kubelets would, which is only once they are being deleted."""
+        for pod in queue.kube.items("v1", "Pod", "team-blue"):
+            if "deletionTimestamp" in pod["metadata"]:
+                path = f"{queue.kube.path('v1', 'Pod', 'team-blue')}/{pod['metadata']['name']}"
+                queue.kube.request("DELETE", path, {"gracePeriodSeconds": 0})
         return any(pod["spec"].get("nodeName") for pod in queue.kube.items("v1", "Pod", "team-red"))
 
     eventually(is_back)
