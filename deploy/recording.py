@@ -51,15 +51,15 @@ def record(engine: Engine, loaded: Loaded, store: str | Path | None, rehearsed: 
     found, notes = read(clouds_of(fleet), fleet, state, Clusters.of(fleet, state))
     try:
         with stores.writing(path, owner) as records:
-            last, added = records.last or found.at, records.add(found)
+            last, added = records.last(found.at) or found.at, records.add(found)
+            newest = datetime.fromtimestamp(records.last() or found.at, UTC)
     except stores.HistoryError as error:
         failure = DeployError if isinstance(error, stores.StoreFailed) else BadRequest
         raise failure(str(error)) from None
     if not added:
         notes.append(
-            f"Nothing was added, because the store has a newer record, from "
-            f"{written(datetime.fromtimestamp(last, UTC))}. Either another `record` has just "
-            "run, or this machine's clock has gone back."
+            f"Nothing was added, because the store has a newer record, from {written(newest)}. "
+            "Either another `record` has just run, or this machine's clock has gone back."
         )
     elif found.at - last > LONGEST_GAP:
         notes.append(

@@ -57,11 +57,14 @@ class PoolUsage(Report):
     unit: Unit
     held: float
     used: float | None
-    """This, `idle` and `idle_dollars` are None where the use is not known."""
+    """This, and what is idle or uncertain, are None where the use is not known."""
     idle: float | None
     dollars: float | None
-    """Its teams' dollars and `idle_dollars` together. None if it had no price."""
+    """Its teams' dollars, and the idle and the uncertain ones. None if it had no price."""
     idle_dollars: float | None
+    uncertain: float | None
+    """The part of `held` that jobs deleted between two records may have used. It is not `idle`."""
+    uncertain_dollars: float | None
     estimate: bool
     """The price is an estimate."""
     coverage: float

@@ -12,7 +12,7 @@ from accelfleet.config.file.loader import Loaded, load
 from accelfleet.jobs.history import store as stores
 from accelfleet.jobs.history.models import Curve, Curves, PoolUsage, TeamUsage, Unit, UsageReport
 from accelfleet.jobs.history.period import Moment, period
-from accelfleet.jobs.history.readings import OTHER_QUEUE, PoolTerms, Stint
+from accelfleet.jobs.history.readings import LONGEST_GAP, OTHER_QUEUE, PoolTerms, Stint
 from accelfleet.jobs.history.store import HistoryError, StoreOwner, UsageStore
 from accelfleet.jobs.history.tally import HOUR, PoolTally, tally
 from accelfleet.kinds import names
@@ -46,9 +46,10 @@ def usage(
         asked = StoreOwner(loaded.fleet.name, stack or owner.stack, sandbox or owner.rehearsal)
         if owner != asked._replace(stack=asked.stack.rpartition("/")[2]):
             raise HistoryError(f"{path} has the records of {owner}, not of {asked}. Name another.")
-        now = max(now, datetime.fromtimestamp(records.last or 0, UTC))
+        newest = records.last(now.timestamp() + LONGEST_GAP)  # The clocks may differ a little.
+        now = max(now, datetime.fromtimestamp(newest or 0, UTC))
         called = _called(records.names(), names.todays_names(loaded.fleet))
-        return _report(records, called, *period(month, since, until, now))
+        return _report(records, called, *period(month, since, until, now), now)
 
 
 def store_of(loaded: Loaded, store: str | Path | None, stack: str | None, sandbox: bool) -> Path:
@@ -77,15 +78,17 @@ def _team(key: str, called: Mapping[str, str]) -> str:
 
 
 def _report(
-    records: UsageStore, called: Mapping[str, str], start: datetime, end: datetime
+    records: UsageStore, called: Mapping[str, str], start: datetime, end: datetime, now: datetime
 ) -> UsageReport:
+    """A period that has not begun is empty, whatever a wrong clock has recorded in it."""
     since, until = start.timestamp(), end.timestamp()
     edges = sorted({since + (until - since) * n / _POINTS for n in range(_POINTS)} | {until})
     stints: defaultdict[str, list[Stint]] = defaultdict(list)
     for stint in records.stints(since, until):
         stints[stint.pool].append(stint)
     pools, teams, doubted = [], [], []
-    for key in {*stints, *(key for key in called if not key.startswith("teams/"))}:
+    keys, begun = {*stints, *(key for key in called if not key.startswith("teams/"))}, start < now
+    for key in keys if begun else ():
         spans = records.spans(key, since, until)
         within = [one.terms for one in spans if one.end >= since and one.start <= until]
         if not within and not stints[key]:
@@ -106,7 +109,7 @@ def _report(
         sandbox=owner.rehearsal,
         since=start,
         until=end,
-        coverage=round(records.seconds_seen(since, until) / (until - since), 9),
+        coverage=round(begun * records.seconds_seen(since, until) / (until - since), 9),
         teams=sorted(teams, key=lambda row: (row.team, row.pool)),
         pools=sorted(pools, key=lambda row: row.pool),
         notes=[],
@@ -146,7 +149,8 @@ def _pool(
     edges: Sequence[float],
 ) -> PoolUsage:
     rest = None if sums.unpriced else _rounded(sums.idle_dollars)
-    parts = [rest, *(row.dollars for row in teams)]
+    doubted = None if sums.unpriced else _rounded(sums.uncertain_dollars)
+    parts = [rest, doubted, *(row.dollars for row in teams)]
     known, curves = sums.use_known, _curves(sums, list(sums.teams), edges)
     held = _while_seen(sums, [mark.held for mark in sums.marks])
     return PoolUsage(
@@ -158,6 +162,8 @@ def _pool(
         idle=_rounded(sums.idle) if known else None,
         dollars=None if None in parts else _rounded(sum(filter(None, parts))),
         idle_dollars=rest if known else None,
+        uncertain=_rounded(sums.uncertain) if known else None,
+        uncertain_dollars=doubted if known else None,
         estimate=any(one.estimate for one in terms),
         coverage=round(sums.seen * HOUR / (edges[-1] - edges[0]), 9),
         unrecorded=_rounded(sums.unrecorded),
@@ -224,10 +230,14 @@ def _notes(report: UsageReport, doubted: Sequence[str]) -> Iterator[str]:
     yield from about(
         sorted(one.pool for one in report.teams if one.uncertain),
         "Jobs on {} were deleted between two records. Each counts until it was last seen, and "
-        f"together they may have used up to {uncertain:,} hours more.",
+        f"together they may have used up to {uncertain:,} hours more, which are not idle.",
     )
     yield from about(
-        (one.pool for one in pools if (one.used or 0) + (one.idle or 0) > one.held + 0.05),
+        (
+            one.pool
+            for one in pools
+            if sum(filter(None, (one.used, one.idle, one.uncertain))) > one.held + 0.05
+        ),
         "At times Kueue had admitted more on {} than was held, as it does while nodes start. "
         "Those hours count as used, and the teams share what the pool did cost.",
     )

@@ -25,7 +25,9 @@ class Followed(NamedTuple):
 def follow(known: Followed | None, job: JobSighting, at: float) -> Followed:
     """Add a sighting. The same one twice adds nothing."""
     known = known or Followed(job.team, job.created, job.created, job.amounts, None, 0, [])
-    runs, until = list(known.runs), at if job.finished is None else job.finished
+    until = at if job.finished is None else job.finished
+    known = rewound(known, until, until)
+    runs = list(known.runs)
     amounts = job.amounts if job.admitted is not None else known.amounts or job.amounts
     if job.admitted is None or job.admitted != known.admitted:
         _add_ended(runs, known, job, amounts, until)
@@ -41,6 +43,15 @@ def follow(known: Followed | None, job: JobSighting, at: float) -> Followed:
             runs.append((start, start, {}))
         _end(runs, until)
     return Followed(known.team, known.created, until, amounts, job.admitted, job.past, runs)
+
+
+def rewound(job: Followed, at: float, last: float) -> Followed:
+    """Undo any sighting that is dated after `at`. It was really made at `last` or later."""
+    if job.until <= at:
+        return job
+    sure = max(last, job.created, *(time for run in job.runs for time in run[:2] if time <= at))
+    runs = [(min(start, sure), min(end, sure), amounts) for start, end, amounts in job.runs]
+    return job._replace(until=sure, runs=runs)
 
 
 def _end(runs: list[_Run], end: float) -> None:

@@ -24,7 +24,7 @@ _NOT_TEXT = re.compile(
 _COLUMNS = (
     *("row", "team", "pool", "unit", "guaranteed", "used", "borrowed", "waited", "uncertain"),
     *("held", "idle", "dollars", "idle_dollars", "estimate", "coverage", "unrecorded", "left_out"),
-    *("since", "until"),
+    *("since", "until", "uncertain_dollars"),
 )
 
 
@@ -56,20 +56,24 @@ def teams_of(report: UsageReport) -> Sheet:
 
 
 def pools_of(report: UsageReport) -> Sheet:
+    """It has columns for what is uncertain only if something is."""
+    amounts, costs = ["held", "used", "idle"], ["dollars", "idle_dollars"]
+    if any(one.uncertain for one in report.pools):
+        amounts, costs = [*amounts, "uncertain"], [*costs, "uncertain_dollars"]
     rows = [
         [
             _pool(one),
-            *map(hours, (one.held, one.used, one.idle)),
-            *map(dollars, (one.dollars, one.idle_dollars)),
+            *(hours(getattr(one, key)) for key in amounts),
+            *(dollars(getattr(one, key)) for key in costs),
             percent(one.coverage),
         ]
         for one in report.pools
     ]
     if rows[1:]:
-        whole = _sum(one.dollars for one in report.pools)
-        idle = _sum(one.idle_dollars for one in report.pools)
-        rows.append([TOTAL, "", "", "", whole, idle, ""])
-    return Sheet(("Pool", "Held", "Used", "Idle", "Dollars", "Idle dollars", "Coverage"), rows, 1)
+        sums = (_sum(getattr(one, key) for one in report.pools) for key in costs)
+        rows.append([TOTAL, *[""] * len(amounts), *sums, ""])
+    keys = ("pool", *amounts, *costs, "coverage")
+    return Sheet([key.replace("_", " ").capitalize() for key in keys], rows, 1)
 
 
 def _pool(row: TeamUsage | PoolUsage) -> str:

@@ -11,6 +11,7 @@ import sqlite3
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from functools import cached_property
+from math import inf
 from pathlib import Path
 from typing import NamedTuple
 
@@ -165,17 +166,18 @@ class UsageStore:
         fleet, stack, rehearsal = self._db.execute("SELECT * FROM owner").fetchone()
         return StoreOwner(fleet, stack, bool(rehearsal))
 
-    @property
-    def last(self) -> float | None:
-        """The time of the newest record."""
-        found = self._db.execute("SELECT stop FROM seen ORDER BY rowid DESC LIMIT 1").fetchone()
-        return float(found[0]) if found else None
+    def last(self, by: float = inf) -> float | None:
+        """The time of the newest record, of those up to a time."""
+        (found,) = self._db.execute("SELECT max(stop) FROM seen WHERE stop <= ?", (by,)).fetchone()
+        return None if found is None else float(found)
 
     def add(self, found: FleetReading) -> bool:
-        """Add a record. One that is no newer than the last adds nothing, and gives False."""
-        last = self.last
-        if last is not None and found.at <= last:
-            return False
+        """Add a record. One that a newer record has overtaken adds nothing, and gives False."""
+        last = self.last(found.at)
+        if last == found.at or last != self.last():
+            if self._is_overtaken(found.at):
+                return False
+            self._rewind(found.at, last or 0)
         since = last if last is not None and found.at - last <= LONGEST_GAP else None
         self._add_seen(since, found.at, found.share_read)
         for pool, now in found.pools.items():
@@ -188,12 +190,48 @@ class UsageStore:
         )
         return True
 
+    def _is_overtaken(self, at: float) -> bool:
+        """Whether this time is recorded or nearly so, or Kueue has admitted a job since.
+
+        Otherwise the later records are taken to be from a clock that was ahead.
+        """
+        asked = (
+            "SELECT 1 FROM seen WHERE stop >= :at AND start <= :at + :gap UNION ALL "
+            "SELECT 1 FROM stints AS late WHERE stop > :at AND doing = :running AND NOT EXISTS "
+            "(SELECT 1 FROM stints WHERE job = late.job AND doing = :running AND start <= :at)"
+        )
+        given = {"at": at, "gap": LONGEST_GAP, "running": Doing.RUNNING}
+        return bool(self._db.execute(asked, given).fetchone())
+
+    def _rewind(self, at: float, last: float) -> None:
+        """Take back the hours that records after `at` gave to jobs. `last` is the one before.
+
+        Those records go too, unless they cover some time: the wrong clock may be this one.
+        """
+        db = self._db
+        if not self.seconds_seen(at, inf):
+            for table in ("seen", "spans"):
+                db.execute(f"DELETE FROM {table} WHERE start > ?", (at,))
+        for job, text in db.execute("SELECT job, known FROM following").fetchall():
+            known = runs.rewound(runs.Followed(*json.loads(text)), at, last)
+            db.execute("UPDATE following SET known = ? WHERE job = ?", (json.dumps(known), job))
+        late = (
+            "SELECT job, max(:last, max(start * (start <= :at))) FROM stints WHERE job IN "
+            "(SELECT job FROM stints WHERE stop > :at AND job NOT IN finished) GROUP BY job"
+        )
+        for job, sure in db.execute(late, {"at": at, "last": last}).fetchall():
+            db.execute(
+                "UPDATE stints SET start = min(start, :sure), stop = CASE doing WHEN :vanished "
+                "THEN :at ELSE :sure END WHERE job = :job AND stop > :at",
+                {"job": job, "sure": sure, "at": at, "vanished": Doing.VANISHED},
+            )
+
     def _add_seen(self, since: float | None, at: float, share: float) -> None:
         """The time between two records is seen as well as the worse of them saw it."""
         db = self._db
         if since is not None:
-            newest = "SELECT rowid, share FROM seen ORDER BY rowid DESC LIMIT 1"
-            row, before = db.execute(newest).fetchone()
+            newest = "SELECT rowid, share FROM seen WHERE stop = ? ORDER BY rowid DESC LIMIT 1"
+            row, before = db.execute(newest, (since,)).fetchone()
             if before <= share:
                 db.execute("UPDATE seen SET stop = ? WHERE rowid = ?", (at, row))
             if before == share:
@@ -208,9 +246,9 @@ class UsageStore:
         """
         db, add = self._db, "INSERT INTO spans VALUES (?, ?, ?, ?, ?)"
         newest = db.execute(
-            "SELECT rowid, held, terms, stop FROM spans WHERE pool = ? "
+            "SELECT rowid, held, terms, stop FROM spans WHERE pool = ? AND stop <= ? "
             "ORDER BY stop DESC, rowid DESC LIMIT 1",
-            (pool,),
+            (pool, at),
         ).fetchone()
         state = now.held, self._id(now.terms.model_dump_json())
         if newest and now.held is None and state == newest[1:3]:

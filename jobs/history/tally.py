@@ -44,6 +44,9 @@ class PoolTally:
     idle: float = 0
     idle_dollars: float = 0
     """Where the use is not known, all that the pool cost."""
+    uncertain: float = 0
+    """What deleted jobs may have used of the rest."""
+    uncertain_dollars: float = 0
     unpriced: bool = False
     unrecorded: float = 0
     """What jobs used in time that was not seen."""
@@ -53,17 +56,25 @@ class PoolTally:
     marks: list[RunningTotals] = field(default_factory=list)
 
     def add(
-        self, hours: float, span: HeldSpan | None, terms: PoolTerms, using: dict[str, float]
+        self,
+        hours: float,
+        span: HeldSpan | None,
+        terms: PoolTerms,
+        using: dict[str, float],
+        vanished: float,
     ) -> None:
         """Count a stretch in which nothing changes. `span` is None if it was not recorded."""
         used, rate = sum(using.values()), terms.rate
         paid = rate or 0
         if span and (terms.use == "queued" or not self.use_known):
-            idle = max(span.held - used, 0)
+            free = max(span.held - used, 0)
+            idle = max(free - vanished, 0)
             self.seen += hours
             self.held += span.held * hours
             self.idle += idle * hours
             self.idle_dollars += idle * hours * paid
+            self.uncertain += (free - idle) * hours
+            self.uncertain_dollars += (free - idle) * hours * paid
             self.unpriced |= rate is None and span.held > 0
             for team, quota in terms.quotas.items():
                 self.teams[team].guaranteed += quota * hours
@@ -86,6 +97,7 @@ def tally(spans: Sequence[HeldSpan], stints: Sequence[Stint], edges: Sequence[fl
     within = (one for one in spans if one.end >= since and one.start < until)
     found = PoolTally(any(one.terms.use == "queued" for one in within) or bool(stints))
     changes: defaultdict[float, list[tuple[str, float]]] = defaultdict(list)
+    doubts, vanished = defaultdict[float, float](float), 0.0
     for doing, _, team, start, end, amount in stints:
         if doing is Doing.RUNNING:
             changes[start].append((team, amount))
@@ -94,9 +106,11 @@ def tally(spans: Sequence[HeldSpan], stints: Sequence[Stint], edges: Sequence[fl
             found.teams[team].waited += (end - start) / HOUR
         else:
             found.teams[team].uncertain += amount * (end - start) / HOUR
+            doubts[start] += amount
+            doubts[end] -= amount
     marked, using = set(edges), dict[str, float]()
     turns = (moment for one in spans for moment in one[:2] if since < moment < until)
-    moments = sorted({*changes, *marked, *turns})
+    moments = sorted({*changes, *doubts, *marked, *turns})
     states = _states(spans, moments)
     for now, then, (span, terms) in zip(moments, [*moments[1:], until], states, strict=True):
         if now in marked:
@@ -106,8 +120,10 @@ def tally(spans: Sequence[HeldSpan], stints: Sequence[Stint], edges: Sequence[fl
             using[team] = using.get(team, 0) + change
             if abs(using[team]) < 1e-9:
                 del using[team]
+        if now in doubts:
+            vanished = round(vanished + doubts[now], 9)
         if then > now:
-            found.add((then - now) / HOUR, span, terms, using)
+            found.add((then - now) / HOUR, span, terms, using, max(vanished, 0))
     return found
 
 

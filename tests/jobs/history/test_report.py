@@ -1,10 +1,12 @@
 """The figures of a report, from records made by hand."""
 
+import csv
 import random
 from datetime import UTC, datetime
 
 import pytest
 
+from accelfleet.jobs.history import sheet
 from accelfleet.jobs.history.period import period
 from accelfleet.jobs.history.store import HistoryError
 from support.history import History, job, pool, seconds
@@ -77,6 +79,20 @@ def test_a_deleted_job_counts_until_it_was_last_seen(history):
     history.record(900)
     assert seconds(history.team(), "used", "uncertain") == (2400, 2400)
     assert "deleted between two records" in history.report(900).notes[0]
+
+
+def test_what_a_deleted_job_may_have_used_is_not_idle(history):
+    history.record(0, [job(admitted=0)])
+    history.record(300, [job("b", "blue", 12, admitted=200)])
+    report = history.report(300)
+    (row,) = report.pools
+    assert seconds(row, "held", "used", "idle", "uncertain") == (4800, 1200, 1600, 1600 + 400)
+    assert (row.dollars, row.idle_dollars, row.uncertain_dollars) == (4800, 1600, 2000)
+    table = sheet.pools_of(report)
+    shown = dict(zip(table.header, table.rows[0], strict=True))
+    assert (shown["Uncertain"], shown["Uncertain dollars"]) == ("0.6", "$2,000.00")
+    *_, line = csv.DictReader(sheet.as_csv(report).splitlines())
+    assert (line["uncertain"], line["uncertain_dollars"]) == ("0.555556", "2000")
 
 
 def test_a_gap_and_a_cluster_that_did_not_answer_are_left_out(history):

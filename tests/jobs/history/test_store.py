@@ -12,14 +12,16 @@ from datetime import timedelta
 
 import pytest
 
+from accelfleet.config import choices
 from accelfleet.jobs.history import store
 from accelfleet.jobs.history.readings import FleetReading
 from accelfleet.jobs.history.report import usage
-from support.history import OWNER, History, job, pool, seconds
+from support.history import OWNER, START, History, job, pool, seconds
 from support.tools import ROOT
 
 RELEASED = ROOT / "tests" / "fixtures" / "released"
 SAVED = sorted([*RELEASED.rglob("*.sqlite"), *RELEASED.rglob("*.db")])
+FAR = 100 * 86400
 KILLED = """
 import os, sys
 from pathlib import Path
@@ -51,6 +53,55 @@ def test_recording_twice_or_with_a_clock_that_went_back_counts_nothing_twice(his
     assert history.path.read_bytes() == before
     history.record(301, jobs)
     assert seconds(history.team(), "used") == (8 * 401,)
+
+
+@pytest.mark.parametrize("wrong", [[FAR], [FAR, FAR + 300], [3000]])
+@pytest.mark.parametrize("answers", [True, False])
+def test_records_after_a_clock_far_ahead_are_kept_and_no_hour_is_made_up(history, wrong, answers):
+    stays, goes, went = (job(uid, uid, 4, admitted=0) for uid in ("red", "blue", "grey"))
+    waits = job("waits", "red")
+    for at in (0, 300):
+        history.record(at, [stays, goes, went, waits], names={"teams/grey": "teams/grey"})
+    history.record(wrong[0], [stays._replace(remaining={"c/gpu": 2}), goes, waits])
+    for at in wrong[1:]:
+        history.record(at, [stays._replace(remaining={"c/gpu": 2})])
+    ended = job("red", "red", 4, admitted=0, finished=800)
+    assert history.record(900, [ended] if answers else None)
+    assert not history.record(900, []) and not history.record(899, [])
+    assert all(history.record(at, [ended]) for at in range(1200, 4000, 300))
+    report = history.report(FAR)
+    assert seconds(report.pools[0], "held") == (16 * 3900,)
+    blue, grey, red = (seconds(row, "used", "waited", "uncertain") for row in report.teams)
+    assert (blue[:2], grey, red) == ((1200, 0), (1200, 0, 2400), (1200 + 2 * 500, 300, 0))
+    assert 2400 <= blue[2] <= 3600
+
+
+def test_a_report_has_no_hours_that_are_yet_to_come(history, monkeypatch):
+    monkeypatch.setattr(choices, "now", lambda: START + timedelta(seconds=600))
+    for at in (0, 300, FAR, FAR + 300):
+        history.record(at, [job(admitted=0)])
+    report = usage(history.fleet)
+    assert (report.since, seconds(report.pools[0], "used")) == (START, (8 * 600,))
+    later = history.report(2 * FAR, since=900)
+    assert (later.pools, later.coverage) == ([], 0)
+
+
+def test_time_that_a_wrong_clock_has_covered_is_not_counted_again(history):
+    for at in (0, 3000, 3300, *range(300, 4000, 300)):
+        history.record(at, [job(admitted=0)])
+    assert seconds(history.team(), "used") == (8 * 3900,)
+    assert history.report(3900).coverage == pytest.approx(1 - 1500 / 3900)
+
+
+@pytest.mark.parametrize("jobs", [[], [job(admitted=9000)]])
+@pytest.mark.parametrize("wrong", [-FAR, 5000])
+def test_a_clock_far_behind_takes_nothing_away(history, jobs, wrong):
+    for at in (0, 300, 9000, 9300):
+        history.record(at, jobs * (at > 300))
+    before = history.report(9300)
+    history.record(wrong, jobs)
+    history.record(9600)
+    assert history.report(9300) == before
 
 
 def test_many_at_once_count_nothing_twice(history):
@@ -141,6 +192,10 @@ def test_each_released_store_gives_the_report_that_it_gave_and_takes_more_record
         shutil.copyfile(path, copy)
         fleet.write_text(f"name: {saved['fleet']}\n")
         report = usage(fleet, store=copy, since=saved["since"], until=saved["until"])
+        for was, row in zip(saved["pools"], report.pools, strict=True):
+            if row.uncertain and "uncertain" not in was:  # That release counted it as idle.
+                was["idle"] = pytest.approx(was["idle"] - row.uncertain)
+                was["idle_dollars"] = pytest.approx(was["idle_dollars"] - row.uncertain_dollars)
         assert saved["teams"] and has(report.model_dump(mode="json"), saved)
         later = (report.until + timedelta(days=1)).timestamp()
         with store.writing(copy, store.StoreOwner(report.fleet, report.stack)) as records:
