@@ -157,17 +157,7 @@ def test_a_guarantee_on_a_fitted_pool_is_taken_back_from_a_borrower(queue):
     queue.placed("blue", "both", 2)
     queue.send("back", "red", "a100", nodes=1)
     eventually(lambda: queue.state("blue", "both") == "Preempted")
-
-    def is_back():
-        """End the borrower's pods as kubelets would, which is only once they are being deleted."""
-        for pod in queue.kube.items("v1", "Pod", "team-blue"):
-            if "deletionTimestamp" in pod["metadata"]:
-                path = f"{queue.kube.path('v1', 'Pod', 'team-blue')}/{pod['metadata']['name']}"
-                queue.kube.request("DELETE", path, {"gracePeriodSeconds": 0})
-        return any(pod["spec"].get("nodeName") for pod in queue.kube.items("v1", "Pod", "team-red"))
-
-    eventually(is_back)
-    queue.placed("red", "back")
+    queue.placed("red", "back", instead_of="blue")
 
 
 def test_a_pool_with_more_taints_than_a_flavor_tolerates_still_runs_jobs(queue):

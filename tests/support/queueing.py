@@ -26,6 +26,11 @@ def eventually(check):
     return control_plane.eventually(lambda: check() or time.sleep(0.15))
 
 
+def next_second():
+    """Kueue's times are whole seconds, so it cannot order what happens within one."""
+    time.sleep(1.01 - time.time() % 1)
+
+
 class Queue:
     """Leaving the `with` block removes all that was made, except the namespaces."""
 
@@ -129,10 +134,15 @@ class Queue:
         assignments = self.workload(team, name)["status"]["admission"]["podSetAssignments"]
         return {flavor for each in assignments for flavor in each["flavors"].values()}
 
-    def placed(self, team, name, count=1):
-        """The job's pods, once kube-scheduler has found a node for so many."""
+    def placed(self, team, name, count=1, instead_of=None):
+        """The job's pods, once kube-scheduler has found a node for so many.
+
+        `instead_of` is a team whose pods have to stop first.
+        """
 
         def bound():
+            if instead_of:
+                self._stop_pods(instead_of)
             pods = self.kube.items("v1", "Pod", self.teams[team].namespace)
             own = [
                 pod
@@ -145,6 +155,17 @@ class Queue:
             return len(own) == count and own
 
         return eventually(bound)
+
+    def _stop_pods(self, team):
+        """End the team's pods as kubelets would, which is only once they are being deleted.
+
+        A pod that goes sooner is made again by its Job, and the new one keeps the node.
+        """
+        pods = self.kube.path("v1", "Pod", self.teams[team].namespace)
+        for pod in self.kube.items("v1", "Pod", self.teams[team].namespace):
+            if "deletionTimestamp" in pod["metadata"]:
+                path = f"{pods}/{pod['metadata']['name']}"
+                self.kube.request("DELETE", path, {"gracePeriodSeconds": 0})
 
     def provision(self, request):
         """Answer as GKE does once it has the nodes."""

@@ -7,7 +7,7 @@ import pytest
 from accelfleet.config.file.loader import load_fleet, parse_fleet
 from support.kube import Refused, eventually
 from support.published_nodes import PUBLISHED
-from support.queueing import KUEUE, Queue
+from support.queueing import KUEUE, Queue, next_second
 from support.sharing import objects_of, team_queues
 from support.tools import STACKS
 
@@ -119,6 +119,7 @@ def test_priority_preempts_within_a_team_unless_the_team_turns_that_off(queue):
 def test_a_small_job_passes_an_older_one_unless_the_order_is_strict(queue, team, passes):
     assert queue.submit("first", team, "kept") == "Admitted"
     assert queue.submit("large", team, "kept", slot_class="medium") == "Waiting"
+    next_second()
     queue.send("small", team, "kept")
     eventually(lambda: queue.workload(team, "small"))
     assert queue.submit("other", "blue", "full") == "Admitted"  # Kueue has had its turn.

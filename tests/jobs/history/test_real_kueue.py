@@ -17,7 +17,7 @@ from accelfleet.jobs.history.report import usage
 from accelfleet.jobs.history.sightings import NEEDS, MeteredCluster
 from support.history import OWNER, History
 from support.kube import eventually
-from support.queueing import Queue
+from support.queueing import Queue, next_second
 
 FLEET = """
 name: lab
@@ -87,15 +87,14 @@ def test_borrowing_preemption_a_second_run_and_a_deletion(managers, tmp_path):
         queue.add_nodes("gpu", 2)
         since = record()
         start("blue", "own")
-        time.sleep(1.1)  # Kueue preempts the job that it admitted last.
+        next_second()  # Kueue preempts the job that it admitted last.
         start("blue", "lent")
         queue.placed("blue", "lent")
         time.sleep(2)
         record()
         send = lambda: queue.send("back", "red", "gpu", **whole)  # noqa: E731
         watch.time("preempted", send, holds("blue", "lent", "Preempted"))
-        # With no kubelet, the test stops the pod.
-        stop = lambda: managers.clear("v1", "Pod", "team-blue")  # noqa: E731
+        stop = lambda: queue.placed("red", "back", instead_of="blue")  # noqa: E731
         watch.time("back", stop, holds("red", "back"))
         watch.events["back"] = watch.events["preempted"][0], watch.events["back"][1]
         time.sleep(2)
