@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import tempfile
 import threading
@@ -81,11 +82,17 @@ def command_line() -> list[str]:
 
 
 @cache
-def engine_version() -> tuple[int, ...]:
-    """Major and minor. An inline program has the engine that is on its PATH."""
+def engine_is_at_least(major: int, minor: int) -> bool:
+    """An inline program has the engine that is on its PATH."""
     engine = engine_process()
     said = subprocess.check_output([engine.exe() if engine else "pulumi", "version"], text=True)
-    return tuple(map(int, said.removeprefix("v").split(".")[:2]))
+    return is_at_least(said, major, minor)
+
+
+def is_at_least(version: str, major: int, minor: int) -> bool:
+    """A build of the engine that does not know its version is a recent one."""
+    found = re.match(r"v?(\d+)\.(\d+)", version)
+    return not found or (int(found[1]), int(found[2])) >= (major, minor)
 
 
 def folder() -> Path:

@@ -14,7 +14,7 @@ from accelfleet.deploy.engine import messages
 from accelfleet.deploy.engine.events import Event, Listener, OnEvent
 from accelfleet.deploy.engine.lock import unlocked
 from accelfleet.deploy.errors import DeployError
-from accelfleet.dynamic_providers import failures
+from accelfleet.dynamic_providers import failures, process
 from accelfleet.plan.work import Task
 
 T = TypeVar("T")
@@ -35,9 +35,8 @@ class Engine:
         return variables
 
     def at_least(self, major: int, minor: int) -> bool:
-        """A build of the engine that does not know its version is a recent one."""
         version = self.stack.workspace.pulumi_command.version
-        return version is None or (version.major, version.minor) >= (major, minor)
+        return process.is_at_least(str(version or ""), major, minor)
 
     def run(
         self,

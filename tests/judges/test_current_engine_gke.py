@@ -12,7 +12,7 @@ def test_node_pools_are_adopted_unchanged_or_not_at_all(rehearsal):
     lab = Lab(rehearsal, [*GCLOUD[:2], *TERRAFORM, XPK[0]])
     nodes, live = lab.nodes(), lab.live()
     lab.import_("--adopt")
-    assert "'join-token' of the node pool 't4-spot' looks like" in lab.up(status=None).stderr
+    assert "'join-token' of the node pool 't4-spot' may hold" in lab.up(status=None).stderr
     lab.pools["t4-spot"] |= {"adopt": False, "managed": False}
     lab.pools["l4"]["nodes"] = 3
     assert "and the pool has 2" in lab.up(status=None).stderr

@@ -15,7 +15,6 @@ from accelfleet.config.gke.overrides import camel
 from accelfleet.config.gke.pool import GkePoolSpec
 from accelfleet.config.outputs import Bounds
 from accelfleet.dynamic_providers import process
-from accelfleet.importers.secrets import looks_secret
 from accelfleet.kinds.gke import facts
 from accelfleet.kinds.gke.takeover import Handling, wanted_labels, wanted_taints
 from accelfleet.kinds.live import Live
@@ -113,12 +112,14 @@ def problems(spec: GkePoolSpec, how: Handling) -> Iterator[Problem]:
             f"A new node pool cannot be made like {name!r}, since Google's provider cannot send "
             f"its {', '.join(lacking)}. Create it with gcloud, and `up` then adopts it.",
         )
+    # Any value may be a secret, unless it is a switch or a name that the state has anyway.
+    harmless = {one.lower() for one in ("", "true", "false", *how.path.split("/")[1::2])}
     metadata = at(inputs, "nodeConfig.metadata") or {}
-    secrets = [key for key, text in metadata.items() if looks_secret(key, text)]
-    if secrets and not how.is_new and process.engine_version() >= _IMPORTS_IN_THE_CLEAR:
+    unsafe = [key for key, text in metadata.items() if text.lower() not in harmless]
+    if unsafe and not how.is_new and process.engine_is_at_least(*_IMPORTS_IN_THE_CLEAR):
         yield Problem(
             ("adopt",),
-            f"The metadata {secrets[0]!r} of the node pool {name!r} looks like a secret, and this "
+            f"The metadata {unsafe[0]!r} of the node pool {name!r} may hold a secret, and this "
             "Pulumi engine would write it to the state unencrypted. Run this one `up` with an "
             "engine from 3.125 to 3.173, or keep `managed: false`.",
         )

@@ -2,9 +2,11 @@
 
 import pulumi
 import pytest
+from pulumi.runtime import rpc
 
 from accelfleet import kinds
 from accelfleet.config import FleetError, parse_fleet
+from accelfleet.dynamic_providers import process
 from accelfleet.kinds.gke import holdings
 from accelfleet.kinds.holding import Resource
 from support import foreign_gke
@@ -152,3 +154,44 @@ TWO = {"tpu": "v5p-16", "slices": 2, "adopt": True}
 def test_keys_that_cannot_work_are_refused(fleet, pools, words):
     with pytest.raises(FleetError, match=words):
         fleet(cluster={"existing": "us-east5/lab", "pools": pools})
+
+
+@pytest.mark.parametrize(
+    ("metadata", "refused"),
+    [
+        ({"cluster_name": "lab", "node_pool": "cpu", "enable-oslogin": "TRUE"}, False),
+        ({"colour": "hunter2"}, True),
+        ({"node_pool": "hunter2"}, True),
+    ],
+)
+def test_an_engine_that_imports_in_the_clear_gets_no_metadata_that_could_be_secret(
+    cloud, monkeypatch, metadata, refused
+):
+    foreign_gke.create([foreign_gke.pool("cpu", 1, "n2-standard-8", {"metadata": metadata})])
+    fleet = imported().fleet
+    monkeypatch.setattr(process, "engine_is_at_least", lambda *_: True)
+    if refused:
+        with pytest.raises(pulumi.RunError, match="may hold a secret") as refusal:
+            run(fleet)
+        assert "hunter2" not in str(refusal.value)
+        monkeypatch.setattr(process, "engine_is_at_least", lambda *_: False)
+    assert list(node_pools(fleet)) == ["cpu"]
+
+
+def test_metadata_that_the_state_has_in_the_clear_is_sent_again_as_a_secret(lab):
+    state = state_after(node_pools(lab))
+    request = node_pools(lab, state)["t4-spot"].request
+    assert "nodeConfig.metadata" not in request.ignoreChanges
+    assert request.object["nodeConfig"]["metadata"]["join-token"][rpc._special_sig_key]
+
+    for record in (one for one in state if one["type"] == POOL):
+        record["inputs"]["nodeConfig"]["metadata"] = {"join-token": {"ciphertext": "v1:"}}
+    assert "nodeConfig.metadata" in node_pools(lab, state)["t4-spot"].request.ignoreChanges
+
+
+@pytest.mark.parametrize(
+    ("said", "recent"),
+    [("v3.173.0\n", False), ("3.174.0-alpha", True), ("v4.0.0", True), ("", True)],
+)
+def test_an_engine_that_does_not_know_its_version_counts_as_recent(said, recent):
+    assert process.is_at_least(said, 3, 174) == recent
