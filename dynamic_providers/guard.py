@@ -19,7 +19,6 @@ from accelfleet.dynamic_providers.ownership import this_stack
 from accelfleet.kinds import names, read_all
 from accelfleet.kinds.aws import effective
 from accelfleet.kinds.common import FLEET_TYPE, LEDGER_TYPE, name_of
-from accelfleet.kinds.gke.takeover import at_odds
 from accelfleet.kinds.holding import Holding, Resource
 from accelfleet.plan import expiry, swaps
 from accelfleet.plan.guard import applied, budget, keeping, ledger, migrate, renames
@@ -95,7 +94,11 @@ def facts(name: str, fleet: FleetSpec) -> Json:
         "built": sorted(_BUILT),
         "outline": migrate.outline_of_fleet(fleet).stored,
         "edited": edited,
-        "at_odds": list(at_odds(fleet, state.held)) if is_known(fleet) else [],
+        "at_odds": [
+            [held.name, key]
+            for resource, held in (state.held if is_known(fleet) else ())
+            for key in kinds.of(held).at_odds(fleet, resource, held)
+        ],
         "protected": sorted(keeping.protected_in_file(fleet)),
         "named": list(budget.paths_of(fleet)),
     }

@@ -53,6 +53,8 @@ class Kind:
     """The file's pools whose own keys are not sent, `price` among them."""
     defaults: Callable[[Holding, FleetSpec], Json] = lambda *_: {}
     """A declared holding's defaults that depend on other keys. None hides a stated default."""
+    at_odds: Callable[[FleetSpec, Resource, Holding], Iterable[str]] = _nothing
+    """The keys for which a refresh has recorded other machines than the file has."""
     billing: Billing = field(default_factory=Billing)
     needs: Callable[[FleetSpec], Iterable[Needs]] = _nothing
     """The plugins, tools and permissions of each of its clusters or requests."""
@@ -79,6 +81,8 @@ class Kind:
     """For `in_cluster` pools: each that a cluster has, whoever made it, by its name there."""
     dropped: Callable[[Resource], Iterable[str]] = _nothing
     """Those of a cluster's groups that the stack has yet to delete."""
+    with_owed: Callable[[Clouds, Resource], Resource] = _not_offered
+    """A cluster that has such groups, with its groups as they run."""
     backups: Callable[[Clouds, Holding], Iterable[str]] = _nothing
     """The ids of the backups that the cloud took as it deleted a holding."""
 

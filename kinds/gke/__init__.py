@@ -1,6 +1,7 @@
 """The `Kind` of GKE clusters."""
 
 from accelfleet.kinds.gke import billing, expiry, holdings, live, needs, nodes, sign_in, stock
+from accelfleet.kinds.gke.takeover import at_odds
 from accelfleet.kinds.kind import Kind
 
 KIND = Kind(
@@ -9,6 +10,7 @@ KIND = Kind(
     declared=holdings.declared,
     recorded=holdings.recorded,
     defaults=holdings.defaults,
+    at_odds=at_odds,
     billing=billing.BILLING,
     needs=needs.of,
     hosting=nodes.hosting,

@@ -1,6 +1,6 @@
 """What an update does with each node pool of a cluster, from the state and the live pools."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from accelfleet.config.base import Finding, Problem
@@ -156,25 +156,24 @@ def _of_pool(
     return decision
 
 
-def at_odds(fleet: FleetSpec, held: Iterable[tuple[Resource, Holding]]) -> Iterator[list[str]]:
-    """Each pool and key for which the state has other machines than the file.
+def at_odds(fleet: FleetSpec, resource: Resource, held: Holding) -> Iterator[str]:
+    """Each key for which the state has other machines than the file.
 
     A refresh records what was changed by hand, and the next update would undo that with new nodes.
     """
-    for resource, one in held:
-        name, _, key = one.name.partition("/")
-        spec = fleet.clusters.get(name)
-        if not (one.sort is NODE_POOL and isinstance(spec, GkeSpec) and fleet.gcp):
-            continue
-        home = spec.home_zone(fleet.gcp)
-        if not ((pool := spec.all_pools(home).get(key)) and pool.managed):
-            continue
-        if is_adopted(resource.inputs):
-            recorded, vms = facts.as_recorded(resource.inputs), Bounds(min=0, max=0)
-            found = facts.differences(pool, vms, recorded, home, fleet.gcp.project)
-            yield from ([one.name, d.key] for d in found if d.replaces or d.key == "disk")
-        elif one.hardware not in (None, pool.gce_machine().name):
-            yield [one.name, machine_key(key)]
+    name, _, key = held.name.partition("/")
+    spec = fleet.clusters.get(name)
+    if not (held.sort is NODE_POOL and isinstance(spec, GkeSpec) and fleet.gcp):
+        return
+    home = spec.home_zone(fleet.gcp)
+    if not ((pool := spec.all_pools(home).get(key)) and pool.managed):
+        return
+    if is_adopted(resource.inputs):
+        recorded, vms = facts.as_recorded(resource.inputs), Bounds(min=0, max=0)
+        found = facts.differences(pool, vms, recorded, home, fleet.gcp.project)
+        yield from (one.key for one in found if one.replaces or one.key == "disk")
+    elif held.hardware not in (None, pool.gce_machine().name):
+        yield machine_key(key)
 
 
 def unadoptable(live: Live) -> Iterator[str]:
