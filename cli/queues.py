@@ -110,14 +110,11 @@ def _member(
         message = f"--context reads the cluster in your kubeconfig, and no stack. Leave out {flag}."
         raise Failure(message, Status.BAD_INPUT)
     fleet = load(path, scripts=False).fleet
-    from accelfleet.deploy.errors import BadRequest, DeployError
+    from accelfleet.cli.stack import exit_statuses
     from accelfleet.deploy.members import TeamMember
 
-    try:
+    with exit_statuses():
         yield TeamMember(fleet, context, cluster=cluster)
-    except DeployError as error:
-        status = Status.BAD_INPUT if isinstance(error, BadRequest) else Status.FAILED
-        raise Failure(str(error), status) from error
 
 
 def print_queues(found: "Queues") -> None:

@@ -41,24 +41,32 @@ def opened(
     """
     loaded = load(path, scripts=deploys)
     from accelfleet.cli.progress import Progress
-    from accelfleet.deploy import BadRequest, DeployError, FleetStack, LossRefused, OverBudget
+    from accelfleet.deploy import FleetStack
     from accelfleet.deploy.engine.project import NoSuchStack, engine_root
     from accelfleet.deploy.status.strays import without_stack
 
     progress = Progress()
     words = [str(path), *["--stack", stack or ""] * bool(stack), *["--sandbox"] * sandbox]
+    with exit_statuses(command), ExitStack() as cleanup:
+        engine_root()
+        twin = _enter_sandbox(cleanup, loaded) if sandbox else None
+        opening = FleetStack.open(
+            loaded, stack, create=deploys, on_event=progress, project_dir=twin
+        )
+        try:
+            found = cleanup.enter_context(opening)
+        except NoSuchStack as missing:
+            raise (without_stack(loaded.fleet, missing) if searches else missing) from None
+        yield Opened(found, progress, shlex.join(words), sandbox)
+
+
+@contextmanager
+def exit_statuses(command: str = "up") -> Iterator[None]:
+    """Turn the library's errors into the command line's."""
+    from accelfleet.deploy.errors import BadRequest, DeployError, LossRefused, OverBudget
+
     try:
-        with ExitStack() as cleanup:
-            engine_root()
-            twin = _enter_sandbox(cleanup, loaded) if sandbox else None
-            opening = FleetStack.open(
-                loaded, stack, create=deploys, on_event=progress, project_dir=twin
-            )
-            try:
-                found = cleanup.enter_context(opening)
-            except NoSuchStack as missing:
-                raise (without_stack(loaded.fleet, missing) if searches else missing) from None
-            yield Opened(found, progress, shlex.join(words), sandbox)
+        yield
     except LossRefused as refusal:
         flags = " ".join(f"--allow-loss {name}" for name in refusal.names)
         way = f"If you mean it, run `{command}` with {flags}"
