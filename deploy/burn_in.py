@@ -99,17 +99,23 @@ class Session:
 
     def run(self, named: Sequence[Node] = ()) -> BurnIn:
         """Test the `named` nodes, or else all of the pool's."""
-        if self.launcher.clear(earlier=True, wait=True):
-            self.emit(Event("warning", "Deleted the jobs that an earlier burn-in left."))
-        self.launcher.drop_classes(earlier=True)
+        with self._cleared_up():
+            trial = self._job("trial", (), None)
+            self.launcher.require_no_queue(trial)  # A hold that Kueue suspends would never end.
+            self.launcher.hold(trial)
+            if self.launcher.clear(earlier=True, wait=True):
+                self.emit(Event("warning", "Deleted the jobs that an earlier burn-in left."))
+            self.launcher.drop_classes(earlier=True)
+            return self._test(named)
+
+    def _test(self, named: Sequence[Node]) -> BurnIn:
         every = self.look()
         ids = {node.id for node in named or every}
         judged, idle = [node for node in every if node.id in ids], self._idle(every)
         own = [unit for unit in idle if any(node.id in ids for node in unit)]
         others = [unit for unit in idle if unit not in own]
         borrowed = others[:_YARDSTICKS] if 0 < len(own) <= _YARDSTICKS else []
-        with self._cleared_up():
-            rounds = self._rounds([*own, *borrowed])
+        rounds = self._rounds([*own, *borrowed])
         entrants = [
             Entrant(node.id, node.name, node.slice or node.id, self._excuses.get(node.id))
             for node in judged
@@ -158,8 +164,9 @@ class Session:
     def _job(self, part: str, names: Together, priority: str | None) -> Job:
         name, how = f"{self.launcher.run}-{part}", self.how
         tags = self.launcher.tags(name)
+        count = len(names) or self.subject.hosts
         job = self.subject.job(
-            name, len(names), names, tags, image=how.image, env=how.env, namespace=how.namespace
+            name, count, names, tags, image=how.image, env=how.env, namespace=how.namespace
         )
         return replace(job, keep_seconds=_KEEP, priority_class=priority)
 
@@ -208,8 +215,11 @@ class Session:
             yield
         finally:
             try:
-                self.launcher.clear()
-                self.launcher.drop_classes()
+                try:
+                    self.launcher.clear()
+                    self.launcher.drop_classes()
+                finally:
+                    self.launcher.release()
             except CloudError as error:
                 selector = f"{POOL_LABEL}={self.launcher.pool}"
                 self.emit(

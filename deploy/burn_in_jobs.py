@@ -5,24 +5,30 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from math import ceil
 
 from accelfleet.clouds import threads
 from accelfleet.clouds.errors import CloudError
 from accelfleet.clouds.kubernetes import Kubernetes, NotServed
 from accelfleet.config.data import Json, at, items_at
 from accelfleet.config.teams import QUEUE_LABEL
-from accelfleet.deploy.errors import BadRequest
+from accelfleet.deploy.errors import BadRequest, DeployError
 from accelfleet.jobs.burn_in.logs import ProbeLine, readings
+from accelfleet.jobs.burn_in.probe import ROUNDS
 from accelfleet.jobs.burn_in.subject import TIME_LIMIT
 from accelfleet.jobs.job import Job
 from accelfleet.jobs.manifest import manifests
 
 POOL_LABEL, RUN_LABEL, JOB_LABEL = (f"accelfleet.io/burn-in-{x}" for x in ("pool", "run", "job"))
+_HELD, _HOLDER = "accelfleet.io/burn-in-held", "accelfleet.io/burn-in-holder"
+_HOLD_HOURS = ROUNDS * ceil((TIME_LIMIT + 600) / 3600)
+"""Longer than any run."""
 POLL, PATIENCE = 3.0, 120.0
 """Seconds: between looks, and for a pod to appear, find its node, get past an error or go."""
 _LAST_CALL = TIME_LIMIT - 90
 """At its limit a Job deletes its pods, and their logs go with them."""
-_OWNERS = (("batch/v1", "jobs"), ("jobset.x-k8s.io/v1alpha2", "jobsets"))
+_JOBS = ("batch/v1", "jobs")
+_OWNERS = (_JOBS, ("jobset.x-k8s.io/v1alpha2", "jobsets"))
 _CLASSES = ("scheduling.k8s.io/v1", "priorityclasses")
 _HARMLESS = ("ContainerCreating", "PodInitializing")
 
@@ -46,6 +52,48 @@ class Launcher:
 
     def tags(self, job: str) -> dict[str, str]:
         return {POOL_LABEL: self.pool, RUN_LABEL: self.run, JOB_LABEL: job}
+
+    def hold(self, job: Job) -> None:
+        """Keep other runs off the pool until `release`. Raises DeployError if one is on it.
+
+        The hold is a Job with no pods, so the cluster removes that of a run that was killed. Only
+        one run can take its name, and runs in different namespaces find each other by its label.
+        """
+        pod = {"restartPolicy": "Never", "containers": [{"name": "none", "image": job.image}]}
+        item = {
+            "apiVersion": _JOBS[0],
+            "kind": "Job",
+            "metadata": {
+                "name": f"burn-in-{self.pool}",
+                "namespace": job.namespace,
+                "labels": {_HELD: self.pool, _HOLDER: self.run},
+            },
+            "spec": {
+                "parallelism": 0,
+                "activeDeadlineSeconds": _HOLD_HOURS * 3600,
+                "ttlSecondsAfterFinished": 0,
+                "template": {"spec": pod},
+            },
+        }
+        try:
+            self.api.create(_JOBS[1], item)
+        except CloudError:
+            self._require_alone()
+            raise
+        self._require_alone()
+
+    def _require_alone(self) -> None:
+        for one in self.api.listed(*_JOBS, labels={_HELD: self.pool}):
+            if (found := one["metadata"])["labels"].get(_HOLDER) != self.run:
+                raise DeployError(
+                    "Another burn-in is testing this pool, so this one tested nothing. Wait for it "
+                    f"to end. If it was killed, its hold ends within {_HOLD_HOURS} hours, or with "
+                    f"`kubectl delete job -n {found['namespace']} {found['name']}`."
+                )
+
+    def release(self) -> None:
+        for one in self.api.listed(*_JOBS, labels={_HOLDER: self.run}):
+            self.api.delete(*_JOBS, one["metadata"]["name"], one["metadata"]["namespace"])
 
     def harmless_class(self) -> str | None:
         """A priority class that stops no pod, where a pod that has none could stop one."""
@@ -108,7 +156,8 @@ class Launcher:
     def clear(self, *, earlier: bool = False, wait: bool = False) -> bool:
         """Delete this run's jobs, or those that `earlier` runs left, and say if there were any.
 
-        Kubernetes deletes what a job owns. `wait` is for its pods to give up their nodes.
+        Those runs are over only if this one holds the pool. Kubernetes deletes what a job owns.
+        `wait` is for its pods to give up their nodes.
         """
         labels = {POOL_LABEL: self.pool} if earlier else {RUN_LABEL: self.run}
         found = [

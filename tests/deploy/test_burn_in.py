@@ -6,7 +6,7 @@ import pytest
 
 from accelfleet.clouds.kubernetes import URL, Kubernetes
 from accelfleet.config.file.loader import load_fleet, parse_fleet
-from accelfleet.deploy import BadRequest, burn_in_jobs
+from accelfleet.deploy import BadRequest, DeployError, burn_in_jobs
 from accelfleet.deploy.burn_in import Session, Trying
 from accelfleet.deploy.burn_in_jobs import JOB_LABEL, RUN_LABEL, Launcher
 from accelfleet.deploy.nodes import AT_WORK
@@ -96,9 +96,15 @@ def test_it_takes_idle_nodes_stops_no_job_and_leaves_nothing(queue):
     subject = Subject.of(fleet, "c/p")
     api = Cluster(kube, Hardware(subject, 0, {slow: ("all_reduce_pair", 0.3)}))
 
-    def burn(run, namespace="burn-in"):
+    def burn(run, namespace="burn-in", emit=print):
         launcher = Launcher(api, subject.label, run)
-        return Session(subject, launcher, api.nodes, Trying(namespace=namespace), print).run()
+        return Session(subject, launcher, api.nodes, Trying(namespace=namespace), emit).run()
+
+    def intrude(event):
+        """As each round starts, when the first run has no pod on any node."""
+        for namespace in ("burn-in", "default") if event.kind == "info" else ():
+            with pytest.raises(DeployError, match="Another burn-in is testing this pool"):
+                burn("second", namespace)
 
     def cleared():
         api.reap()
@@ -107,13 +113,22 @@ def test_it_takes_idle_nodes_stops_no_job_and_leaves_nothing(queue):
     with pytest.raises(BadRequest, match="Kueue queues the jobs"):
         burn("queued", "team-red")
     killed = Launcher(api, subject.label, "killed")
-    killed._start(subject.job("killed", 2, (), killed.tags("killed"), namespace="burn-in"))
+    left = subject.job("killed", 2, (), killed.tags("killed"), namespace="burn-in")
+    killed.hold(left)
+    killed._start(left)
     eventually(lambda: len(kube.items("v1", "Pod", "burn-in")) == 2)
+    with pytest.raises(DeployError, match="kubectl delete job -n burn-in") as refusal:
+        burn("early")
+    assert len(kube.items("batch/v1", "Job", "burn-in")) == 2
+    hold = str(refusal.value).split("`")[1].split()[-1]  # Its time passes, and the cluster ends it.
+    jobs = kube.path("batch/v1", "Job", "burn-in")
+    kube.patch(f"{jobs}/{hold}", {"spec": {"activeDeadlineSeconds": 1}})
+    eventually(lambda: len(kube.items("batch/v1", "Job", "burn-in")) == 1)
     kube.apply(
         {"apiVersion": CLASSES[0], "kind": CLASSES[1], "metadata": {"name": "low"}, "value": -5}
     )
     try:
-        made = burn("whole")
+        made = burn("whole", emit=intrude)
         assert verdicts(made) == {f"p-{n}": "pass" for n in range(5)} | {
             busy: "untested",
             slow: "fail",
@@ -132,6 +147,7 @@ def test_it_takes_idle_nodes_stops_no_job_and_leaves_nothing(queue):
         api.delete(CLASSES[0], "priorityclasses", "low")
     assert queue.admission("red", "theirs") == before
     assert not kube.items(KUEUE, "Workload", "burn-in")
+    assert not kube.items("batch/v1", "Job", "default")
 
 
 def test_printed_jobs_are_admitted_in_a_teams_queue_and_outside_it(queue):
@@ -174,7 +190,7 @@ def test_in_the_sandbox_a_slow_node_is_named_and_its_replacement_passes(rehearsa
     (new,) = {one["id"] for one in rehearsal.json("nodes", "train/h100")} - set(h100)
     made = rehearsal.json("burn-in", "train/h100", "--node", new)
     assert [one["id"] for one in made["nodes"]] == [new]
-    assert "burn-in-run" not in (rehearsal.directory / "cloud.json").read_text()
+    assert "accelfleet.io/burn-in" not in (rehearsal.directory / "cloud.json").read_text()
 
 
 @SLOW

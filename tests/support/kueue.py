@@ -55,7 +55,8 @@ def start_managers(kube, kueue, jobset):
         "kube-controller-manager",
         judge("kube-controller-manager"),
         f"--kubeconfig={kube.kubeconfig}",
-        "--controllers=job-controller,garbage-collector-controller,resourceclaim-controller",
+        "--controllers=job-controller,garbage-collector-controller,resourceclaim-controller,"
+        "ttl-after-finished-controller",
         "--leader-elect=false",
         "--secure-port=0",
         "--kube-api-qps=1000",
