@@ -1,13 +1,15 @@
 """Read what a stack holds and what runs on it, and add that to the usage store."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 
 from accelfleet import kinds
 from accelfleet.clouds import threads
 from accelfleet.clouds.clients import Clouds
+from accelfleet.clouds.reservation import Reservation
 from accelfleet.config import choices
 from accelfleet.config.file.loader import Loaded
 from accelfleet.config.fleet import FleetSpec
@@ -17,6 +19,7 @@ from accelfleet.deploy.draft import clouds_of
 from accelfleet.deploy.engine.run import Engine
 from accelfleet.deploy.engine.state import State
 from accelfleet.deploy.errors import BadRequest, DeployError
+from accelfleet.deploy.metered import clusters_of, with_owed
 from accelfleet.deploy.nodes import census
 from accelfleet.deploy.queues import Clusters
 from accelfleet.jobs.history import store as stores
@@ -34,11 +37,10 @@ from accelfleet.jobs.queues.cluster import QueuesUnreadable
 from accelfleet.kinds import names
 from accelfleet.kinds.holding import Holding
 from accelfleet.kinds.live import UNREAD
-from accelfleet.kinds.meters import Meter
 from accelfleet.plan import cost, metering
 from accelfleet.plan.exported import outputs_of
-from accelfleet.plan.guard import pricing, stack_cost
-from accelfleet.plan.metering import Billed, billed_as
+from accelfleet.plan.guard import stack_cost
+from accelfleet.plan.metering import Billed, Charge, billed_as
 
 
 def record(engine: Engine, loaded: Loaded, store: str | Path | None, rehearsed: bool) -> Recorded:
@@ -47,8 +49,9 @@ def record(engine: Engine, loaded: Loaded, store: str | Path | None, rehearsed: 
     owner = stores.StoreOwner(loaded.fleet.name, stack, rehearsed)
     path = owner.path_beside(loaded.path) if store is None else Path(store)
     fleet = choosing.remembered(engine, loaded.fleet)
-    state = State.of(engine.stack, fleet)
-    found, notes = read(clouds_of(fleet), fleet, state, Clusters.of(fleet, state))
+    clouds = clouds_of(fleet)
+    state = with_owed(clouds, State.of(engine.stack, fleet))
+    found, notes = read(clouds, fleet, state, clusters_of(fleet, state))
     try:
         with stores.writing(path, owner) as records:
             last, added = records.last(found.at) or found.at, records.add(found)
@@ -82,7 +85,7 @@ def read(
     clouds: Clouds, fleet: FleetSpec, state: State, clusters: Clusters
 ) -> tuple[FleetReading, list[str]]:
     """A stack as it is now, and what could not be read of it."""
-    at, every = choices.now().timestamp(), stack_cost.ours([*state.holdings, *state.watched])
+    now, every = choices.now(), stack_cost.ours([*state.holdings, *state.watched])
     holdings = [one for one in every if one.sort.role in ("pool", "request")]
     firsts = names.first_names(fleet)
     sites = [s for s in clusters.sites.values() if s.teams and s.name in clusters.readers]
@@ -102,9 +105,15 @@ def read(
             notes.append(f"The jobs of {cluster.site.name} were not recorded. {error}")
 
     deployed = outputs_of(state.resources).pools
-    groups: dict[str, list[Holding]] = defaultdict(list)
+    groups: dict[str, list[tuple[Charge, float]]] = defaultdict(list)
+    devices: dict[str, str | None] = {}
     terms: dict[str, PoolTerms] = {}
-    for one in holdings:
+    described, bought = fleet.named_pools() | deployed, partial(_reservation, clouds)
+    for charge in metering.bill(
+        fleet, state.resources, every, lambda one: counts.get(billed_as(one)), bought, now
+    ):
+        if not (one := charge.machines_of):
+            continue
         pool, home = one.name.partition("/")[2], metered.get(one.cluster or "")
         if not one.sort.in_cluster and firsts.get(one.name, one.key[0]) != one.key[0]:
             key = one.key[0]  # The file gives its name to another pool, which `up` will refuse.
@@ -116,15 +125,16 @@ def read(
         else:
             key = firsts.get(one.name) or _first_name(one, deployed.get(one.name))
             called[key] = one.name
-        groups[key].append(one)
-    meters, pools = _meters(fleet, state, every), {}
+        groups[key].append((charge, one.per_node or 1))
+        own = described.get(one.name)
+        device = own.accelerator.name if own and own.accelerator else one.hardware
+        devices.setdefault(key, device if one.per_node else None)
+    pools = {}
     for key, parts in groups.items():
-        own = deployed.get(parts[0].name)
-        device = own.accelerator.name if own and own.accelerator else parts[0].hardware
-        held, priced = _priced(clouds, parts, counts, meters)
-        more = priced | {"accelerator": device if parts[0].per_node else None}
+        held, priced = _priced(parts)
+        more = priced | {"accelerator": devices[key]}
         pools[key] = PoolReading(held, terms.get(key, PoolTerms()).model_copy(update=more))
-    return FleetReading(at, pools, jobs, called), list(dict.fromkeys(notes))
+    return FleetReading(now.timestamp(), pools, jobs, called), list(dict.fromkeys(notes))
 
 
 def _first_name(one: Holding, deployed: PoolOutputs | None) -> str:
@@ -164,46 +174,23 @@ def _counts(
     return counts, notes
 
 
-def _meters(fleet: FleetSpec, state: State, holdings: Sequence[Holding]) -> dict[Billed, Meter]:
-    """What the machines of each pool and request are billed as."""
-    sized = [one for one in holdings if one.sort.role in ("pool", "request")]
-    meters = stack_cost.meters_of(holdings, fleet, state.resources)
-    billed = pricing.filled(meters, cost.meters_of(fleet))
-    machines = [meter for meter in billed if meter.pool == meter.name]
-    # `billing` gives one meter for each of these, in this order.
-    alike = dict.fromkeys((one.key[0], one.hardware, one.mode) for one in sized)
-    by_sort = dict(zip(alike, machines, strict=True))
-    return {billed_as(one): by_sort[one.key[0], one.hardware, one.mode] for one in sized}
+def _reservation(clouds: Clouds, one: Holding) -> Reservation:
+    return kinds.of(one).reservation(clouds, one, str(one.reservation))
 
 
-def _priced(
-    clouds: Clouds,
-    parts: Sequence[Holding],
-    counts: Mapping[Billed, int],
-    meters: Mapping[Billed, Meter],
-) -> tuple[float | None, dict[str, object]]:
-    """What one pool holds, and its price for each accelerator."""
-    nodes = [
-        _paid_for(clouds, one, counts.get(billed_as(one), 0), meters[billed_as(one)].prepaid)
-        for one in parts
-    ]
+def _priced(parts: Sequence[tuple[Charge, float]]) -> tuple[float | None, dict[str, object]]:
+    """What one pool holds, and its price for each accelerator.
+
+    `parts` are the charges for its machines, each with the accelerators of one.
+    """
+    held = [(one, one.count, each) for one, each in parts if one.count]
     # A pool with no nodes still has a price, for the jobs that ran on it between two records.
-    weighed = [pair for pair in zip(parts, nodes, strict=True) if pair[1]] or [(parts[-1], 1)]
-    amount = sum(count * (one.per_node or 1) for one, count in weighed)
-    bills = [meters[billed_as(one)]._replace(size=(count, count)) for one, count in weighed]
-    spans = [cost.span_of(meter) if meter.items else None for meter in bills]
+    weighed = held or [(parts[-1][0], 1, parts[-1][1])]
+    amount = sum(count * each for _, count, each in weighed)
+    dollars = [count * one.rate for one, count, _ in weighed if one.rate is not None]
     price: dict[str, object] = {
-        "rate": round(cost.total(spans)[1] / amount, 9) if all(spans) else None,
-        "estimate": any(map(cost.is_estimated, bills)),
+        "rate": round(sum(dollars) / amount, 9) if len(dollars) == len(weighed) else None,
+        "estimate": any(cost.is_estimated(one.meter) for one, _, _ in weighed),
     }
-    is_read = all(billed_as(one) in counts for one in parts)
-    return float(amount * any(nodes)) if is_read else None, price
-
-
-def _paid_for(clouds: Clouds, one: Holding, count: int, prepaid: bool) -> int:
-    if not (prepaid and one.nodes and count < one.nodes[1]):
-        return count
-    bought = None
-    if one.reservation and one.place:
-        bought = kinds.of(one).reservation(clouds, one, one.reservation)
-    return metering.prepaid(one, count, bought, choices.now())
+    is_read = all(one.count is not None for one, _ in parts)
+    return float(amount * bool(held)) if is_read else None, price

@@ -190,22 +190,22 @@ def _teams(rows: Sequence[QueueRow]) -> Iterator[_Point]:
 
 def _costs(fleet: FleetSpec, found: Inspection, now: datetime) -> Iterator[_Point]:
     bill, lines = found.bill(fleet, now), defaultdict(list)
-    for meter, dollars in bill:
-        lines[meter.name].append((meter, dollars))
+    for charge in bill:
+        lines[charge.meter.name].append(charge)
     for name, charges in lines.items():
-        amount = _over(sum, (dollars for _, dollars in charges))
+        amount = _over(sum, (one.dollars for one in charges))
         yield "cost_known", {"item": name}, amount is not None
         if amount is not None:
             yield "cost_hourly_dollars", {"item": name}, round(amount, 6)
-            guessed = any(cost.is_estimated(meter) for meter, _ in charges)
+            guessed = any(cost.is_estimated(one.meter) for one in charges)
             yield "cost_estimated", {"item": name}, guessed
-    total = _over(sum, (dollars for _, dollars in bill))
+    total = _over(sum, (one.dollars for one in bill))
     yield "fleet_cost_hourly_dollars", {}, total and round(total, 6)
     if fleet.budget:
         yield "budget_hourly_dollars", {}, round(fleet.budget.an_hour, 6)
         pools = (one for parts in _by_name(found, "pool").values() for one in parts)
         sure = all(found.status_of(one) != UNREAD for one in pools) and all(
-            meter.minor or not meter.size[1] or cost.rate(meter) is not None for meter, _ in bill
+            one.meter.minor or not one.meter.size[1] or one.rate is not None for one in bill
         )
         if found.survey.over_budget or sure:
             yield "over_budget", {}, bool(found.survey.over_budget)

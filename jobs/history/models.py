@@ -63,7 +63,7 @@ class PoolUsage(Report):
     """Its teams' dollars, and the idle and the uncertain ones. None if it had no price."""
     idle_dollars: float | None
     uncertain: float | None
-    """The part of `held` that jobs deleted between two records may have used. It is not `idle`."""
+    """The part of `held` that deleted jobs may have used, or that no queue listed at the time."""
     uncertain_dollars: float | None
     estimate: bool
     """The price is an estimate."""

@@ -21,6 +21,7 @@ KIND = Kind(
     find=live.find,
     groups=live.groups,
     dropped=holdings.dropped,
+    with_owed=live.with_owed,
     in_service=live.in_service,
     patience=live.patience,
     elsewhere=stock.elsewhere,

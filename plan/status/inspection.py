@@ -2,17 +2,15 @@
 
 from collections import Counter
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import datetime
 from functools import cached_property
 
 from accelfleet.config.fleet import FleetSpec
 from accelfleet.kinds.holding import Holding, Resource
 from accelfleet.kinds.live import UNREAD
-from accelfleet.kinds.meters import Meter
 from accelfleet.kinds.vm import Vm
-from accelfleet.plan import cost, metering
-from accelfleet.plan.guard import pricing, stack_cost
+from accelfleet.plan import metering
 from accelfleet.plan.guard.losses import Readings
 from accelfleet.plan.nodes import Node
 from accelfleet.plan.status.models import Survey
@@ -48,25 +46,13 @@ class Inspection:
     def _filled(self) -> Counter[metering.Billed]:
         return metering.machines(self.nodes)
 
-    def bill(self, fleet: FleetSpec, now: datetime) -> list[tuple[Meter, float | None]]:
-        """Each charge, with its dollars an hour now. None where its price or size is not known."""
-        sized, unsized = [], set()
-        for one in stack_cost.ours(self.holdings):
-            if one.sort.role in ("pool", "request"):
-                if (count := self.machines(one)) is None:
-                    unsized.add(one.name)
-                else:
-                    bought = self.survey.reservations.get(one.name)
-                    one = replace(one, nodes=(count, metering.prepaid(one, count, bought, now)))
-            sized.append(one)
-        due = cost.due(stack_cost.meters_of(sized, fleet, self.resources))
-        billed = pricing.filled(due, cost.meters_of(fleet))
-        return [(one, None if one.pool in unsized else _dollars(one)) for one in billed]
-
-
-def _dollars(meter: Meter) -> float | None:
-    least, most = meter.size
-    if not meter.pool and least != most:  # Such as the pools that GKE adds, which nothing lists.
-        return None
-    count, rate = most if meter.prepaid else least, cost.rate(meter)
-    return 0 if not count else None if rate is None else count * rate
+    def bill(self, fleet: FleetSpec, now: datetime) -> list[metering.Charge]:
+        bought = self.survey.reservations
+        return metering.bill(
+            fleet,
+            self.resources,
+            self.holdings,
+            self.machines,
+            lambda one: bought.get(one.name),
+            now,
+        )

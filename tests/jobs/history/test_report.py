@@ -95,6 +95,15 @@ def test_what_a_deleted_job_may_have_used_is_not_idle(history):
     assert (line["uncertain"], line["uncertain_dollars"]) == ("0.555556", "2000")
 
 
+def test_a_new_pool_is_billed_before_any_queue_lists_it(history):
+    history.record(0, [], {"c/gpu": pool(use="no queue", quotas={})})
+    history.record(300)
+    history.record(400)
+    (row,) = history.report(400).pools
+    assert seconds(row, "held", "idle", "uncertain", "left_out") == (6400, 1600, 4800, 0)
+    assert (row.dollars, row.coverage) == (6400, 1)
+
+
 def test_a_gap_and_a_cluster_that_did_not_answer_are_left_out(history):
     history.record(0)
     history.record(300)

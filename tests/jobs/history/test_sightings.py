@@ -4,10 +4,14 @@ from dataclasses import replace
 
 import pytest
 
+from accelfleet.components.kubernetes import kueue
 from accelfleet.config.file.loader import parse_fleet
 from accelfleet.deploy.engine.state import State
 from accelfleet.deploy.queues import Clusters
 from accelfleet.jobs.history.sightings import MeteredCluster
+from accelfleet.jobs.job import plan
+from accelfleet.jobs.manifest import as_yaml, manifests
+from accelfleet.jobs.options import Wish
 from accelfleet.jobs.queues.cluster import QueuesUnreadable
 
 GCP = {"gcp": {"project": "acme-ml-prod", "zone": "us-central1-a"}}
@@ -57,6 +61,13 @@ def workload(usage, flavor="p", queue="red", **status):
 def test_a_job_takes_the_accelerators_of_its_slots(pool, usage, amount):
     (job,) = metered(on_gke(pool), [workload(usage)]).sightings()
     assert (job.team, job.amounts) == ("teams/red", {"c/p": pytest.approx(amount)})
+
+
+@pytest.mark.parametrize("pool", [H100, {"tpu": "v6e-16", "slices": 2}])
+def test_by_default_a_finished_job_stays_for_the_next_record(pool):
+    fleet = parse_fleet({"name": "lab"} | on_gke(pool))
+    assert "ttlSeconds" not in as_yaml(manifests(plan(fleet, Wish("c/p", team="red"))))
+    assert "objectRetentionPolicies" not in str(kueue.chart_values({}))
 
 
 def test_the_older_api_and_pods_that_have_ended():
