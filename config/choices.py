@@ -66,12 +66,11 @@ class Obtainable(Spec):
     """For a key, the paths in `overrides` that take its place."""
 
     fallbacks: Annotated[list[dict[str, Any]], Field(max_length=20)] = []
-    """What `up` tries next if this is sold out, in order. Each gives another zone, hardware, size,
-    `capacity` or `price`, and is laid over the keys as written. For a fixed size only."""
+    """What `up` tries next if this is sold out, in order."""
     fallback_after: Seconds | None = None
-    """How long to wait for a choice on which the cloud says nothing. Default: 20m."""
+    """How long to wait for word of a choice's stock. Default: 20m."""
     expires: Instant | None = None
-    """A time with its offset, as in `2027-01-25T09:00:00Z`. From then on it has no nodes."""
+    """When its nodes go, with an offset, as in `2027-01-25T09:00:00Z`."""
 
     _choices: tuple[Self, ...] = PrivateAttr(())
     _emptied: bool = PrivateAttr(False)

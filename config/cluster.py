@@ -142,21 +142,20 @@ class Timeouts(Spec):
     """How long to wait for the cloud. Each default is longer than the service's own limit."""
 
     create: Seconds | None = None
-    """How long to wait for a new object to be ready."""
+    """For a new object to be ready."""
     update: Seconds | None = None
-    """How long to wait for an edit to be applied."""
+    """For an edit to be applied."""
     delete: Seconds | None = None
-    """How long to wait for the object to be deleted."""
+    """For the object to be deleted."""
 
 
 class Managed(Spec):
     """The lifecycle of an object that accelfleet drives through the cloud's API itself."""
 
     adopt: bool = False
-    """If an object with this name already exists outside the stack, take it over."""
+    """Take over an existing object of this name."""
     retain: bool = False
-    """Leave the object in the cloud when you remove it from the file or destroy the stack. Apply
-    this key with `up` before you rely on it."""
+    """Leave it in the cloud when it leaves the stack. Apply this with `up` first."""
     timeouts: Timeouts = Timeouts.model_construct()
     """How long to wait for the cloud."""
 
@@ -171,7 +170,7 @@ class PoolSpec(Spec):
     slots: SlotPolicy | None = None
     """Changes to the fleet's `slots` for this pool."""
     drain: bool = False
-    """Start no new jobs here, and let running jobs finish. The nodes are kept."""
+    """Start no new jobs here, and let running ones finish."""
 
     @property
     def drain_taints(self) -> list[Taint]:
@@ -225,7 +224,7 @@ def pool_rename_problems(pools: Mapping[KeyPath, Named], *, system: bool) -> Ite
 
 class ClusterSpec(Named):
     protect: bool = False
-    """Refuse to delete the cluster, its pools or its data, even in `destroy` or plain `pulumi`."""
+    """Refuse to delete, replace or shrink it or its data."""
 
     @abstractmethod
     def describe(self, name: str, slots: SlotPolicy) -> dict[str, PoolOutputs]:

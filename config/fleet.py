@@ -49,32 +49,29 @@ class FleetSpec(Spec):
     SHOWN = "name labels priorities"
 
     name: Name
-    """The prefix of every name in the cloud, and the default name of the Pulumi stack."""
+    """The prefix of names in the cloud, and the default stack name."""
     labels: dict[str, str] = {}
-    """Tags or labels for everything. Live TPU requests and GKE pools keep those that they were made
-    with, and the plan names them."""
+    """Tags or labels for everything."""
     guard: bool = True
-    """Plain `pulumi` refuses a loss too, unless `ACCELFLEET_ALLOW_LOSS` names it. `false` counts
-    from the update after the one that applies it."""
+    """Make plain `pulumi` refuse a loss too."""
     budget: Budget | None = None
-    """A limit on the fleet's maximum cost. A change that raises the cost above it is refused."""
+    """A limit on the cost with every pool at its largest. Give one amount."""
     aws: AwsSettings | None = None
     """Needed for clusters on AWS."""
     gcp: GcpSettings | None = None
     """Needed for GKE clusters and TPU requests."""
     clusters: dict[Name, Annotated[AnyCluster, Field(discriminator="kind")]] = {}
-    """The clusters, by name. Each one's `kind` decides which keys it takes."""
+    """The clusters, by name."""
     tpu_requests: dict[Name, TpuRequestSpec] = {}
     """TPU queued resources, by name."""
     priorities: Priorities = {}
-    """Job priorities, each with a weight from 0 to 100. A higher weight runs first."""
+    """Each job priority's weight, from 0 to 100. Higher runs first."""
     teams: dict[Name, TeamSpec] = {}
     """The teams, by name."""
     fit_nodes: bool | None = None
-    """On fixed EKS and GKE pools, admit a job only when its pods fit the nodes. Default: only on
-    pools where jobs need no annotation for it."""
+    """Admit a job only when its pods fit the nodes. Default: where that needs no annotation."""
     slots: SlotPolicy = Field(default_factory=SlotPolicy)
-    """The pod sizes, and the room to leave free on each node."""
+    """The pod sizes, and the room to leave free."""
 
     _origin: "tuple[Self, Standing] | None" = PrivateAttr(None)
 

@@ -73,9 +73,9 @@ class RequestIdentity(Spec):
     SHOWN = "read write google_roles"
 
     read: list[BucketUrl] = []
-    """Buckets that the VMs may list and read, as in `gs://NAME`."""
+    """Buckets to list and read, as in `gs://NAME`."""
     write: list[BucketUrl] = []
-    """Buckets that the VMs may also write to and delete from."""
+    """Buckets to read, write to and delete from."""
     google_roles: list[GoogleRole] = []
     """Roles on the fleet's project."""
 
@@ -99,18 +99,17 @@ class TeamIdentity(Spec):
     SHOWN = "read write iam_policies google_roles iam_role google_service_account"
 
     read: list[BucketUrl] = []
-    """Buckets that the team's jobs may list and read: `s3://NAME`, `s3://NAME/FOLDER` or
-    `gs://NAME`."""
+    """Buckets to list and read: `s3://NAME`, `s3://NAME/FOLDER` or `gs://NAME`."""
     write: list[BucketUrl] = []
-    """Buckets that the team's jobs may also write to and delete from."""
+    """Buckets to read, write to and delete from."""
     iam_policies: Annotated[list[PolicyArn], Field(max_length=10)] = []
-    """Managed policies for the team's new role on AWS."""
+    """Managed policies for the new IAM role."""
     google_roles: list[GoogleRole] = []
-    """Roles on the fleet's project, for the team's new service account on Google Cloud."""
+    """Roles on the fleet's project."""
     iam_role: RoleArn | None = None
-    """A role of yours, in place of a new one. It must trust `pods.eks.amazonaws.com`."""
+    """Your role, in place of a new one."""
     google_service_account: ServiceAccount | None = None
-    """A service account of yours, in place of a new one."""
+    """Your account, in place of a new one."""
 
     def buckets(self, scheme: str) -> dict[str, bool]:
         """Whether each may be written. One that a preview does not know may be in any cloud."""

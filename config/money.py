@@ -62,8 +62,7 @@ class Budget(Spec):
     monthly: Cap | None = None
     """US dollars a month, of 730 hours."""
     prices: dict[str, OwnPrice] = {}
-    """Your rates for what has no built-in price, as in `{fsx-1000: 0.7}`. A refusal gives the name
-    and the unit."""
+    """Your rates for what has no built-in price."""
 
     @property
     def an_hour(self) -> float:

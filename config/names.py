@@ -64,7 +64,7 @@ class Renamable(Spec):
     SHOWN = "renamed_from"
 
     renamed_from: Annotated[Name | None, BeforeValidator(_key_alone)] = None
-    """After a rename, the name that it was first deployed with. Keep this key from then on."""
+    """The name that it was first deployed with. Keep this key."""
 
     def first_name(self, key: str) -> str:
         return self.renamed_from or key
@@ -76,7 +76,7 @@ class Named(Renamable):
     CLOUD_RULE: ClassVar[Rule]
 
     cloud_name: str | None = None
-    """Its exact name in the cloud, in place of the derived one. Changing it is a loss."""
+    """Its exact name in the cloud."""
 
     @field_validator("cloud_name")
     @classmethod

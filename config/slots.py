@@ -61,7 +61,7 @@ class SlotPolicy(Spec):
     reserve: Reserve = Reserve.model_construct()
     """Room on each node for your own DaemonSets."""
     ladder: Annotated[dict[str, PositiveCount], Field(min_length=1)] | None = None
-    """Your own classes, in place of the default ones. Give each id and its number of slots."""
+    """Your own classes: the number of slots, by id."""
 
     def problems(self) -> Iterator[Problem]:
         first: dict[int, str] = {}

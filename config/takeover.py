@@ -27,7 +27,7 @@ class Takeable(PoolSpec):
     """The keys that only work by changing the pool. The others can also describe it."""
 
     managed: bool = True
-    """Set this to false if another tool owns the pool. accelfleet then only reads it."""
+    """False if another tool owns the pool."""
     adopt: bool = False
     """Take over the pool of this name as it is, with the same nodes."""
 

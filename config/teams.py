@@ -63,7 +63,7 @@ class TeamAccess(Spec):
     iam_roles: list[AccessRoleArn] = []
     """ARNs of IAM roles, for EKS and HyperPod."""
     google_groups: list[GoogleGroup] = []
-    """Email addresses of Google groups, for GKE."""
+    """Google groups' email addresses, for GKE."""
 
 
 class TeamSpec(Renamable):
@@ -74,22 +74,22 @@ class TeamSpec(Renamable):
     quota: dict[str, Count] = {}
     """Guaranteed slots, by `cluster/pool`."""
     weight: Weight = 1
-    """From 0 to 100. Teams share idle capacity in proportion to their weights."""
+    """The team's share of idle capacity, from 0 to 100."""
     borrow: Percentage | None = None
-    """How much idle capacity the team may borrow, as a percentage of its quota. Default: 50%."""
+    """How much the team may borrow, as a percentage of its quota on each pool. Default: 50%."""
     lend: bool = True
-    """Let other teams use the quota while it is idle. False also turns borrowing off."""
+    """Let other teams use idle quota. False also turns borrowing off."""
     preempt: bool = True
     """Let a waiting job stop the team's own jobs of lower priority."""
     strict_order: bool = False
-    """On EKS and GKE, start the team's jobs by priority and then by age, so that small ones cannot
-    keep a large one waiting. A job that waits then holds back the team's other pools too."""
+    """On EKS and GKE, start jobs by priority and then age. One that waits then holds back the
+    team's other pools too."""
     access: TeamAccess = TeamAccess.model_construct()
-    """Who may work in the team's namespace."""
+    """Who may work in the team's namespace, and in no other."""
     trusted: bool = False
-    """Let the team's pods be privileged and use the host, and so act as any team on their node."""
+    """Let the team's pods use the host, and so act as any team on their node."""
     identity: TeamIdentity | None = None
-    """An IAM role or a Google service account for the team's jobs, and the buckets it may use."""
+    """The jobs' identity, on each cloud that its keys mention."""
     overrides: Annotated[Overrides, api_shape("compute_quota")] = {}
     """On HyperPod, merged over the team's CreateComputeQuota request."""
 

@@ -24,8 +24,8 @@ class Place(NamedTuple):
     heading: str
     first: str = ""
     """Its most used keys. They follow the required ones, even if other places have them too."""
-    about: bool = True
-    """False where the model's docstring would repeat the heading, or the row that links here."""
+    about: bool = False
+    """Whether the model's docstring says more than the heading and the row that links here."""
 
     @property
     def title(self) -> str:
@@ -37,35 +37,32 @@ class Place(NamedTuple):
 
 
 PLACES = {
-    "FleetSpec": Place(
-        "## The top of the file", "aws gcp clusters tpu_requests teams budget", about=False
-    ),
-    "AwsSettings": Place("### The fleet's `aws`", about=False),
-    "GcpSettings": Place("### The fleet's `gcp`", about=False),
+    "FleetSpec": Place("## The top of the file", "aws gcp clusters tpu_requests teams budget"),
+    "AwsSettings": Place("### The fleet's `aws`"),
+    "GcpSettings": Place("### The fleet's `gcp`"),
     "Budget": Place("### The fleet's `budget`"),
-    "SlotPolicy": Place("### The `slots` of the fleet or a pool", about=False),
+    "SlotPolicy": Place("### The `slots` of the fleet or a pool"),
     "Reserve": Place("### The `reserve` in `slots`"),
     "EksSpec": Place("## An EKS cluster", "pools"),
-    "EksPoolSpec": Place("### An EKS pool", "zones other_machines disk_gib"),
-    "Chart": Place("### One of an EKS cluster's `charts`", about=False),
+    "EksPoolSpec": Place("### An EKS pool", "zones other_machines disk_gib", about=True),
+    "Chart": Place("### One of an EKS cluster's `charts`"),
     "HyperPodSpec": Place("## A HyperPod cluster", "pools"),
-    "HyperPodPoolSpec": Place("### A HyperPod pool"),
+    "HyperPodPoolSpec": Place("### A HyperPod pool", about=True),
     "HyperPodChart": Place("### A HyperPod cluster's `chart`"),
-    "RestrictedPoolSpec": Place("### One of the `restricted_pools`"),
-    "Lustre": Place("### A restricted pool's `filesystem`", about=False),
-    "SharedLustre": Place("### The `restricted_filesystem`", about=False),
+    "RestrictedPoolSpec": Place("### One of the `restricted_pools`", about=True),
+    "Lustre": Place("### A restricted pool's `filesystem`"),
+    "SharedLustre": Place("### The `restricted_filesystem`"),
     "SlurmSpec": Place("## A Slurm cluster"),
-    "SlurmPoolSpec": Place("### A Slurm pool", "role partition", about=False),
+    "SlurmPoolSpec": Place("### A Slurm pool", "role partition"),
     "GkeSpec": Place("## A GKE cluster", "pools zone existing"),
     "GkePoolSpec": Place(
         "### A GKE pool",
-        "gpu gpus_per_node tpu machine nodes slices capacity zone zones price",
-        about=False,
+        "gpu gpus_per_node tpu machine nodes slices capacity zone",
     ),
-    "BootDisk": Place("### A GKE pool's `disk`", about=False),
-    "Hardware": Place("### A GKE pool's `hardware`", about=False),
+    "BootDisk": Place("### A GKE pool's `disk`"),
+    "Hardware": Place("### A GKE pool's `hardware`"),
     "GkeNetwork": Place("### A GKE cluster's `network`"),
-    "Maintenance": Place("### A GKE cluster's `maintenance`", about=False),
+    "Maintenance": Place("### A GKE cluster's `maintenance`"),
     "AutoProvisioning": Place("### A GKE cluster's `auto_provisioning`"),
     "Buckets": Place("### A GKE cluster's `buckets`"),
     "clusters": Place("## Keys that clusters share", "network filesystem kubernetes protect"),
@@ -76,11 +73,11 @@ PLACES = {
     "Timeouts": Place("### The `timeouts` of a cluster or TPU request"),
     "pools": Place("## Keys that pools share", "capacity zone price fallbacks fallback_after"),
     "Range": Place("### A range of `nodes` or `slices`"),
-    "AwsCapacity": Place("### An AWS pool's `capacity`"),
-    "Taint": Place("### One of a pool's `taints`"),
+    "AwsCapacity": Place("### An AWS pool's `capacity`", about=True),
+    "Taint": Place("### One of a pool's `taints`", about=True),
     "TpuRequestSpec": Place("## A TPU request", "tpu topology slices capacity zone identity"),
     "TpuNodeSpec": Place("### One of a request's `nodes`"),
-    "TpuNetwork": Place("### A request's `network`", about=False),
+    "TpuNetwork": Place("### A request's `network`"),
     "DataDisk": Place("### One of a request's `data_disks`"),
     "RequestIdentity": Place("### A request's `identity`"),
     "TeamSpec": Place("## A team", "quota access identity"),

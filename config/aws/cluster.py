@@ -113,7 +113,7 @@ class Lustre(Spec):
     """The size and speed of an FSx for Lustre file system."""
 
     size_gib: Count
-    """1200, or a multiple of 2400. It grows in place, and cannot shrink."""
+    """1200, or a multiple of 2400. It can only grow."""
     throughput: Count = 250
     """MB/s for each TiB: 125, 250, 500 or 1000."""
 
@@ -127,18 +127,15 @@ class Filesystem(Spec):
     SHOWN = "zone existing"
 
     size_gib: Count | None = None
-    """For a new file system: 1200, or a multiple of 2400. It grows in place. A smaller size
-    replaces it with an empty one."""
+    """For a new file system: 1200, or a multiple of 2400."""
     throughput: Count = 250
     """MB/s for each TiB: 125, 250, 500 or 1000."""
     zone: Zone | None = None
     """Default: beside the largest pool, when the file system is made."""
     final_backup: bool = True
-    """Take a backup when the file system is deleted or replaced. AWS bills it until you delete it.
-    A change counts once `up` has applied it."""
+    """Take a backup, which is billed, when it is deleted or replaced."""
     existing: FilesystemId | None = None
-    """The id of your own file system, in the VPC of `network.subnets`, in place of the other keys.
-    It is mounted, and never edited, backed up or deleted."""
+    """Your own file system's id, in place of the other keys. It needs `network.subnets`."""
 
     def problems(self) -> Iterator[Problem]:
         if self.existing:
@@ -164,21 +161,19 @@ class AwsPool(Obtainable, Named):
     MAX_NODES: ClassVar[int]
 
     like: Annotated[str, AfterValidator(lambda name: ec2.lookup(name).name)] | None = None
-    """If this version does not know the `machine`, a similar type for offline commands to use."""
+    """If the catalog lacks the `machine`, a similar type for offline commands."""
     machine: Annotated[str, shaped(r"(?i)(ml\.)?[a-z0-9-]+\.[a-z0-9-]+", "a machine", "g6e.xlarge")]
-    """An instance type, as in `p5.48xlarge` on EKS and `ml.p5.48xlarge` on HyperPod."""
+    """The instance type. HyperPod's start with `ml.`."""
     nodes: Size
     """A number, or `{min, max}` to autoscale."""
     capacity: Capacity = AwsCapacity.model_construct()
     """How the nodes are bought. Default: `on-demand`."""
     zone: Zone | None = None
-    """An id such as `usw2-az2`, or a name such as `us-west-2a`. Default: a reservation's own."""
+    """An id or a name, as in `usw2-az2` or `us-west-2a`."""
     disk_gib: Annotated[Count, Field(ge=20, le=16384)] | None = None
-    """The size of the volume for images and scratch files. Default: 500 with accelerators,
-    otherwise 100. On plain EKS, a new pool uses the machine's local NVMe disks instead if they are
-    larger."""
+    """The volume for images and scratch files. Default: 500 with accelerators, otherwise 100."""
     price: OwnPrice | None = None
-    """Your own rate for one node, in US dollars an hour. It is used instead of the list price."""
+    """Your own rate in US dollars an hour, for one node or TPU chip."""
 
     @field_validator("machine")
     @classmethod
@@ -279,15 +274,15 @@ class AwsClusterSpec(ClusterSpec):
 
     kind: str
     region: Region | None = None
-    """For a cluster outside the fleet's `aws.region`. Changing it replaces the cluster."""
+    """Default: `aws.region`."""
     network: AwsNetwork = AwsNetwork.model_construct()
-    """Default: a new VPC, with private nodes."""
+    """Default: a new VPC."""
     filesystem: Filesystem | None = None
-    """FSx for Lustre, for all nodes."""
+    """FSx for Lustre, at /fsx on Slurm, and as the claim `fsx` on Kubernetes."""
     node_role: RoleArn | None = None
-    """Your IAM role for the nodes, in place of a new one. It is neither edited nor deleted."""
+    """Your IAM role for the nodes, which is never edited. Default: a new one."""
     node_policies: Annotated[list[PolicyArn], Field(max_length=6)] = []
-    """Managed policies to attach to the nodes' new role. On EKS, jobs do not get these rights."""
+    """Managed policies for the nodes' new role. On EKS, jobs do not get them."""
 
     @property
     @abstractmethod

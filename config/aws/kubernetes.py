@@ -67,30 +67,26 @@ class ControlPlaneSpec(Spec):
         Annotated[str, shaped(r"[0-9A-Za-z][\w-]{0,99}", "an EKS cluster's name", "prod"), INPUT]
         | None
     ) = None
-    """The name of your EKS cluster, in place of a new one. It needs `network.subnets` too."""
+    """Your EKS cluster's name, in place of a new one. It needs `network.subnets`."""
     version: Version | None = None
-    """The Kubernetes version. Raise it by one at a time. On plain EKS that replaces the nodes of
-    each pool that has no `version`. Default: 1.35 for a new cluster. Others keep their own."""
+    """Default: 1.35 for a new cluster. Others keep their own."""
     api_cidrs: Annotated[list[Cidr], Field(max_length=40)] | None = None
-    """Who may reach the API from the internet. `[]` is nobody. Default: anyone with credentials."""
+    """Who may reach the API from the internet. `[]` is nobody. Default: any address."""
     service_cidr: Annotated[Cidr, private_range(12, 24)] | None = None
-    """Addresses for Services. Default: a range that EKS picks."""
+    """Addresses for Services. Default: EKS's choice."""
     admins: list[AccessRoleArn] = []
-    """IAM roles that administer the cluster. Leave out the role that creates it, which is already
-    an administrator."""
+    """IAM roles that administer the cluster. Leave out its creator, which already does."""
     viewers: list[AccessRoleArn] = []
-    """IAM roles that may read what a preview, `status`, `nodes` and `queue` need. They can change
-    nothing, and cannot read the teams' Secrets."""
+    """IAM roles that may only read, as for a preview in CI."""
     logs: list[LogType] = ["audit", "authenticator"]
-    """The control plane's logs to keep in CloudWatch, for 365 days. `[]` is none. AWS bills
-    them."""
+    """The control plane's logs to keep in CloudWatch."""
     oidc: bool = False
-    """Register the cluster with IAM, so that service accounts can assume roles (IRSA)."""
+    """Let service accounts assume IAM roles through IRSA."""
     addons: dict[
         AddOnName,
         Annotated[str, shaped(r"v\d[\w.-]+", "an add-on's version", "v1.20.4-eksbuild.2")],
     ] = {}
-    """Versions of add-ons. Default: EKS's choice, made again at each upgrade of Kubernetes."""
+    """Versions of add-ons. Default: EKS's choice."""
 
     @property
     def first_version(self) -> str:
@@ -126,7 +122,7 @@ class Chart(Spec):
     """Changes to a Helm chart that accelfleet installs."""
 
     enabled: bool = True
-    """Set this to false if the cluster already has the chart."""
+    """Install the chart."""
     values: Overrides = {}
     """Merged over the values that accelfleet sets."""
 
@@ -198,8 +194,7 @@ class KubernetesClusterSpec(AwsClusterSpec):
     kubernetes: ControlPlaneSpec = ControlPlaneSpec.model_construct()
     """The EKS control plane."""
     system_pool: bool = True
-    """Set this to false to add no `system` pool. DNS and the controllers then run on your other
-    nodes."""
+    """Add a `system` pool if you declare none. If false, the controllers use your other nodes."""
 
     def _added(self, system: P) -> dict[str, P]:
         return {SYSTEM_POOL: system} if self.system_pool else {}

@@ -70,20 +70,19 @@ class AwsNetwork(Spec):
     SHOWN = "cidr zones vpc subnets public_subnets security_groups"
 
     cidr: Annotated[Cidr, private_range(13, 21)] | None = None
-    """The new VPC's range. Each zone gets an eighth of it. Default: 10.0.0.0/14."""
+    """The new VPC's range, an eighth to each zone. Default: 10.0.0.0/14."""
     zones: list[Zone] = []
-    """The zones of the new VPC. Add new ones at the end. Default: all of the region's."""
+    """The new VPC's zones. Add new ones at the end. Default: all."""
     vpc: VpcId | None = None
-    """The VPC that `subnets` must be in. Default: the one that they are in."""
+    """The VPC that `subnets` must be in."""
     subnets: list[SubnetId] = []
-    """Your private subnets, in place of a new VPC: one for each zone. Add new ones at the end."""
+    """Your private subnets, in place of a new VPC. Add new ones at the end."""
     public_subnets: list[SubnetId] = []
-    """Your public subnets, which a new control plane uses too. No node goes in them."""
+    """Your public subnets, for a new control plane. They get no nodes."""
     security_groups: Annotated[list[SecurityGroupId], Field(max_length=5)] = []
-    """Your security groups for the nodes. On HyperPod they replace the one that accelfleet would
-    create. On EKS they are added to it."""
+    """Your groups for the nodes. They replace accelfleet's on HyperPod, and add to it on EKS."""
     enabled: bool = True
-    """On Slurm, set this to false to put the nodes in SageMaker's own network, with no VPC."""
+    """On Slurm, false puts the nodes in SageMaker's own network."""
 
     @property
     def is_new(self) -> bool:

@@ -70,13 +70,13 @@ class AwsSettings(Spec):
     SHOWN = "region profile role_arn"
 
     region: Region
-    """As in `us-west-2`. A cluster can have its own."""
+    """As in `us-west-2`."""
     profile: str | None = None
     """A profile in your AWS config. Default: the environment's credentials."""
     role_arn: RoleArn | None = None
-    """A role to assume for every call, including calls to Kubernetes."""
+    """A role to assume for every call, also to Kubernetes."""
     preflight: Literal["refuse", "warn"] = "refuse"
-    """What to do if a check of the account's zones, quotas or reservations fails."""
+    """What to do if a check of zones, quotas or reservations fails."""
 
     @property
     def partition(self) -> str:

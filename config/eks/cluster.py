@@ -69,41 +69,36 @@ class EksPoolSpec(Takeable, KubernetesPool):
     )
 
     nodes: StartingSize
-    """A number, or `{min, max}` to autoscale, with `start` to begin above `min`."""
+    """A number, or `{min, max}` to autoscale."""
     version: Version | None = None
-    """Hold the pool at this Kubernetes version while the control plane moves on, by up to three
-    versions. Raising it replaces the nodes. Default: the control plane's."""
+    """Hold the pool at this Kubernetes version. Default: the control plane's."""
     efa: bool | None = None
-    """Attach EFA interfaces, which keeps the pool in one zone. Default: on if the machine has
-    EFA."""
+    """Attach EFA interfaces. Default: on if the machine has EFA."""
     placement_group: str | None = None
-    """The name of your placement group, for a reservation that was made in one."""
+    """The placement group that your reservation was made in."""
     auto_repair: bool | None = None
-    """Let EKS reboot or replace broken nodes. Default: on for a new pool. An existing pool keeps
-    its setting."""
+    """Let EKS reboot or replace broken nodes. Default: on for a new pool."""
     zones: list[Zone] = []
-    """Several zones, in place of `zone`. `nodes` is the total over all of them."""
+    """Several zones, in place of `zone`. `nodes` is their total."""
     other_machines: Annotated[
         list[Annotated[str, AfterValidator(lambda name: ec2.lookup(name).name)]],
         Field(max_length=19),
     ] = []
-    """Other instance types that AWS may launch, which helps spot pools. None may be smaller than
-    `machine`."""
+    """Other types that AWS may launch, which helps spot pools. None may be smaller."""
     disk_type: Literal["gp3", "gp2"] = "gp3"
     """The volume's type. For another, override `launchTemplate.BlockDeviceMappings`."""
     tags: dict[str, str] = {}
-    """AWS tags for this pool and its new nodes. They are added to the fleet's `labels`, and
-    override them."""
+    """AWS tags for the pool and its nodes, laid over the fleet's `labels`."""
     node_role: AccessRoleArn | None = None
-    """Your IAM role for this pool's nodes, in place of the cluster's."""
+    """Your IAM role, in place of the cluster's."""
     node_policies: Annotated[list[PolicyArn], Field(max_length=_MOST_POLICIES)] = []
-    """Managed policies to add to the cluster's. The pool then gets its own role."""
+    """Managed policies to add to the cluster's, in the pool's own role."""
     bootstrap: list[Annotated[str, Field(min_length=1), INPUT]] = []
-    """Shell commands that each node runs as root before it joins the cluster."""
+    """Shell commands that each node runs as root before it joins."""
     node_config: Overrides = {}
     """The `spec` of a nodeadm NodeConfig, as in `{kubelet: {config: {maxPods: 50}}}`."""
     overrides: Annotated[Overrides, AfterValidator(eks_overrides.checked)] = {}
-    """Fields of EKS's CreateNodegroup. `launchTemplate` takes EC2's launch template data."""
+    """Fields of EKS's CreateNodegroup. `launchTemplate` takes EC2's `RequestLaunchTemplateData`."""
 
     @field_validator("machine")
     @classmethod
@@ -280,15 +275,15 @@ class EksSpec(KubernetesClusterSpec):
     kind: Literal["eks"] = "eks"
     """`eks`."""
     pools: dict[Name, EksPoolSpec] = {}
-    """The pools, by name. If none is called `system`, one is added with two m6i.large nodes."""
+    """The pools, by name. The default `system` pool has two m6i.large nodes."""
     charts: dict[ChartName, Chart] = {}
-    """Changes to the Helm charts that accelfleet installs, by chart name."""
+    """Changes to accelfleet's Helm charts, by name."""
     jobset: bool = False
-    """Install JobSet if it is not there, so that `job --restarts` restarts all pods together."""
+    """Install JobSet if it is missing."""
     install: list[ExtraName] = []
-    """Drivers and controllers, each with an IAM role of its own."""
+    """Drivers and controllers."""
     kueue: Kueue = "install"
-    """Write `existing` if your cluster has Kueue. The teams then get their queues in that one."""
+    """`existing` uses the cluster's own Kueue."""
 
     @property
     def all_pools(self) -> dict[str, EksPoolSpec]:

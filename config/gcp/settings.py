@@ -104,13 +104,13 @@ class GcpSettings(Spec):
     project: Annotated[str, shaped(_PROJECT, "a project id", "my-project-123")]
     """The project's id, not its name or number."""
     zone: Zone
-    """The default zone for clusters and TPU requests, as in `us-central1-b`."""
+    """The default zone, as in `us-central1-b`."""
     impersonate: ServiceAccount | None = None
-    """A service account to act as for every call, including calls to Kubernetes."""
+    """A service account for every call, also to Kubernetes."""
     enable_apis: bool = True
-    """Turn on the APIs that the fleet needs. A destroy never turns them off."""
+    """Turn on the APIs that the fleet needs."""
     preflight: Literal["refuse", "warn"] = "refuse"
-    """What to do if a check of the project's zones, quotas or reservations fails."""
+    """What to do if a check of zones, quotas or reservations fails."""
 
 
 def region_of(zone: str) -> str:

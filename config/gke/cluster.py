@@ -75,29 +75,29 @@ class GkeSpec(ClusterSpec):
     kind: Literal["gke"] = "gke"
     """`gke`."""
     pools: dict[Name, GkePoolSpec] = {}
-    """The pools, by name. A new cluster gets a small `system` pool unless you declare one."""
+    """The pools, by name."""
     zone: Zone | None = None
     """The default zone for pools. It also sets the cluster's region. Default: `gcp.zone`."""
     existing: ExistingCluster | None = None
-    """Add the pools to this cluster, as `LOCATION/NAME`. A destroy leaves the cluster alone."""
+    """Your cluster, as `LOCATION/NAME`, in place of a new one."""
     network: GkeNetwork = GkeNetwork.model_construct()
-    """A new VPC's ranges, or your own VPC."""
+    """A new VPC's ranges, or your own `vpc` and `subnet`."""
     service_account: ServiceAccount | None = None
-    """Your account for the nodes. Default: a new one that only logs and pulls images."""
+    """Your account for the nodes. Default: a new one."""
     release_channel: Literal["rapid", "regular", "stable", "extended"] = "regular"
     """How soon GKE upgrades the cluster."""
     version: Version | None = None
     """The minimum Kubernetes version, as in `1.35`. Default: the release channel's."""
     maintenance: Maintenance = Maintenance.model_construct()
-    """When GKE may upgrade. Default: Saturday and Sunday from 03:00 UTC, for 8 hours."""
+    """When GKE may upgrade."""
     auto_provisioning: Annotated[AutoProvisioning | None, switch(AutoProvisioning)] = None
-    """Let GKE create pools for pods that fit none of yours. Give `true`, or limits."""
+    """Let GKE create pools for pods that fit none of yours, within these limits."""
     jobset: bool | None = None
-    """Install JobSet if it is not there. Default: when a managed pool has multi-host TPU slices."""
+    """Install JobSet if it is missing. Default: when a managed pool has multi-host TPU slices."""
     kueue: Kueue = "install"
-    """Write `existing` if your cluster has Kueue. The teams then get their queues in that one."""
+    """`existing` uses the cluster's own Kueue."""
     buckets: Buckets = Buckets.model_construct()
-    """Your own buckets, and what a destroy does to new ones and to the image registry."""
+    """The `jobs` and `builds` buckets, and the image registry."""
     security_group: SecurityGroup | None = None
     """The parent of teams' Google groups. Default: `gke-security-groups` in their domain."""
 

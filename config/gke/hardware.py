@@ -84,7 +84,7 @@ class BootDisk(Spec):
     """Each node's boot disk."""
 
     size_gib: Annotated[Count, Field(ge=12, le=65536)] | None = None
-    """Default: 200 with accelerators, whose images are large, else 100."""
+    """Default: 200 with accelerators, else 100."""
     type: DiskType | None = None
     """Default: `pd-balanced`, or `hyperdisk-balanced` where the machine needs it."""
 
@@ -93,13 +93,13 @@ class GkeHardwareSpec(PoolSpec):
     SHOWN = "machine gpu tpu topology mig"
 
     hardware: Hardware | None = None
-    """Describes a `machine` that is not in the catalog."""
+    """Describes a `machine` that the catalog lacks."""
     machine: GkeName | None = None
     """A machine type. Default: derived from `gpu` or `tpu`."""
     gpu: Annotated[str, AfterValidator(lambda name: gce.gpu(name).name)] | None = None
-    """A GPU, as in `l4` or `h100`. `accelfleet catalog` lists them."""
+    """A GPU, as in `l4` or `h100`."""
     gpus_per_node: Devices | None = None
-    """How many GPUs each node has. Default: the fewest that Google sells in one machine."""
+    """Default: the fewest that Google sells in one machine."""
     tpu: TpuName | None = None
     """One slice, as in `v6e-16` or `v4-4x4x8`."""
     topology: Topology | None = None
@@ -107,9 +107,9 @@ class GkeHardwareSpec(PoolSpec):
     disk: BootDisk = BootDisk.model_construct()
     """Each node's boot disk."""
     local_ssds: LocalSsds | None = None
-    """Local SSDs of 375 GiB for each node's ephemeral storage. Default: those that come with it."""
+    """Local SSDs of 375 GiB, for ephemeral storage. Default: the machine's own."""
     mig: Lower | None = None
-    """Split each GPU into MIG partitions of this size, as in `1g.10gb`."""
+    """The size of each GPU's MIG partitions, as in `1g.10gb`."""
     time_sharing: Annotated[Count, Field(ge=2, le=48)] | None = None
     """How many pods take turns on each GPU or MIG partition."""
     gpu_driver: Literal["default", "latest", "none"] = "default"
@@ -120,7 +120,7 @@ class GkeHardwareSpec(PoolSpec):
     nccl_installer: bool = False
     """On H200 and B200, have GKE install NCCL's RDMA plugin. Needs GKE 1.36.2-gke.1368000."""
     extra_networks: bool = False
-    """On v6e and tpu7x, attach the other NICs, for traffic between slices. Replaces the pool."""
+    """On v6e and tpu7x, attach the other NICs, for traffic between slices."""
 
     @field_validator("machine")
     @classmethod

@@ -63,8 +63,7 @@ class GkePoolSpec(Obtainable, GkeHardwareSpec, Takeable, Named):
     WRITTEN_TO = (*Takeable.WRITTEN_TO, "version", "auto_repair", "auto_upgrade", "overrides")
 
     cloud_names: list[Annotated[str, AfterValidator(_node_pool_name)]] = []
-    """The exact names of the node pools of its first slices or NVLink racks, where those are not
-    `NAME-0`, `NAME-1` and so on."""
+    """The exact names of its first slices' or racks' node pools."""
     nodes: Size | None = None
     """A number, or `{min, max}` to autoscale. Default: 1; with `flex-start` or `queued`, 0 to 1."""
     slices: Size | None = None
@@ -77,26 +76,23 @@ class GkePoolSpec(Obtainable, GkeHardwareSpec, Takeable, Named):
             | dict[Literal["reservation"], str],
         ),
     ] = GkeCapacity.model_construct(mode="on-demand")
-    """`on-demand`, `spot`, `flex-start`, `queued` or `{reservation: NAME}`."""
+    """Write a reservation as `{reservation: NAME}`."""
     zone: Zone | None = None
-    """A zone of the cluster's region. Default: the cluster's zone."""
+    """In the cluster's region. Default: the cluster's zone."""
     zones: list[Zone] = []
-    """Several zones of the cluster's region, in place of `zone`. `nodes` is their total."""
+    """Several zones, in place of `zone`. `nodes` is their total."""
     price: OwnPrice | None = None
-    """Your own rate in US dollars an hour: for one node, or on TPUs for one chip."""
+    """Your own rate in US dollars an hour, for one node or TPU chip."""
     max_run_duration: Seconds | None = None
-    """Delete each node after this long. Default: never; Google ends flex-start nodes after 7d."""
+    """Delete each node after this long. Default: never, or 7d on flex-start."""
     auto_repair: bool | None = None
     """Recreate unhealthy nodes. Default: true, except with `flex-start` and `queued`."""
     auto_upgrade: bool | None = None
-    """Let GKE upgrade the nodes, which ends their jobs. False holds the pool at its version until
-    that version's end of support. Default: false with accelerators, else true."""
+    """Let GKE upgrade the nodes. Default: false with accelerators, else true."""
     version: Version | None = None
-    """Hold the pool at this Kubernetes version while the control plane moves on, by up to two
-    versions. Changing it makes the nodes again. Default: the control plane's, when it is made."""
+    """Hold the pool at this Kubernetes version. Default: the control plane's, when it is made."""
     overrides: Annotated[Overrides, AfterValidator(gke_overrides.checked)] = {}
-    """Merged over the arguments of pulumi-gcp's `container.NodePool`. Spell them in camel case, as
-    in `nodeConfig`."""
+    """Arguments of pulumi-gcp's `container.NodePool`, in camel case."""
 
     @property
     def flex_start(self) -> bool:

@@ -44,7 +44,7 @@ class GkeNetwork(Spec):
     pods_range: Annotated[str, shaped(RESOURCE_NAME, "a range's name", "pods"), INPUT] | None = None
     """Your subnet's secondary range for pods. Default: GKE adds one."""
     nat: bool | None = None
-    """Add Cloud NAT, for private nodes to reach the internet. Default: only in a new VPC."""
+    """Add Cloud NAT. Default: only in a new VPC."""
 
     def has_nat(self) -> bool:
         return not self.vpc if self.nat is None else self.nat
@@ -95,11 +95,11 @@ class Maintenance(Spec):
     days: Annotated[
         tuple[Literal["mon", "tue", "wed", "thu", "fri", "sat", "sun"], ...], Field(min_length=1)
     ] = ("sat", "sun")
-    """The days on which the window opens."""
+    """When the window opens."""
     start: Annotated[str, shaped(r"([01]\d|2[0-3]):[0-5]\d", "a time of day", "03:00")] = "03:00"
     """When the window opens, in UTC."""
     duration: Seconds = Field(default=8 * _HOUR, json_schema_extra={"default": "8h"})
-    """How long the window stays open, from `4h` to `24h`."""
+    """From `4h` to `24h`."""
 
     def problems(self) -> Iterator[Problem]:
         # Four hours once a week already meet GKE's other rule, of 48 hours in any 92 days.
@@ -137,8 +137,7 @@ class AutoProvisioning(Spec):
     accelerators: dict[Annotated[str, AfterValidator(_accelerator)], Devices] = {}
     """GPUs or TPU chips, as in `{l4: 8, v6e: 16}`. Their hosts' CPU and memory are added."""
     auto_upgrade: bool = False
-    """Let GKE upgrade the pools that it creates for `accelerators`. False holds every pool of the
-    cluster at its version, until the end of support."""
+    """Let GKE upgrade the pools that it creates for `accelerators`."""
 
     def holds_cluster(self) -> bool:
         """The pools that GKE creates are not ours, so only the whole cluster can be held."""
@@ -175,15 +174,15 @@ class Buckets(Spec):
     SHOWN = "jobs builds"
 
     jobs: BucketName | None = None
-    """Your bucket for jobs' data, such as one that an earlier destroy left."""
+    """Your bucket for jobs' data."""
     builds: BucketName | None = None
     """Your bucket for build sources."""
     create: bool = True
-    """On an `existing` cluster, set this to false for no new bucket and no image registry."""
+    """Make the buckets and registry. Only an `existing` cluster can do without."""
     force_destroy: bool = False
-    """Delete the registry and the new buckets, with all their data, when they leave the stack."""
+    """Delete the registry and new buckets, with their data, when they leave the stack."""
     mount: bool = False
-    """Give each team a volume claim on a new `jobs` bucket, for `job --mount jobs:PATH`."""
+    """Give each team a volume claim on a new `jobs` bucket."""
 
     def new(self) -> list[str]:
         """The purposes for which a bucket is made."""

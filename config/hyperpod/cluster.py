@@ -45,13 +45,13 @@ class HyperPodChart(Chart):
     git: Annotated[str, shaped(r"\w[!-~]+", "a git URL", "https://example.com/repo.git")] = (
         "https://github.com/aws/sagemaker-hyperpod-cli.git"
     )
-    """That repository, or your mirror of it."""
+    """The chart's repository."""
     commit: Annotated[str, shaped("[0-9a-f]{40}", "a whole commit id", "git rev-parse")] = (
         _PINNED_COMMIT
     )
-    """The commit to take the chart from."""
+    """The chart's commit."""
     folder: LocalPath | None = None
-    """In place of git: a copy of the chart, relative to the fleet file."""
+    """In place of git: a copy of the chart."""
     url: (
         Annotated[str, shaped(r"(oci|https)://\S+", "a chart's URL", "oci://host/chart:1.0")] | None
     ) = None
@@ -60,7 +60,7 @@ class HyperPodChart(Chart):
         Annotated[str, shaped(r"(oci|https?)://\S+", "a Helm repository", "https://host/charts")]
         | None
     ) = None
-    """A Helm repository with the charts that this one depends on, in place of the public ones."""
+    """A Helm repository or `oci://` registry with the chart's dependencies."""
 
     @property
     def is_stock(self) -> bool:
@@ -85,19 +85,18 @@ class SharedLustre(Lustre):
     """A file system that HyperPod makes for all restricted pools."""
 
     keep: bool = True
-    """Keep the file system even when no restricted pool uses it."""
+    """Keep it even when no restricted pool uses it."""
 
 
 class HyperPodClusterSpec(AwsClusterSpec, Managed):
     CLOUD_RULE = HYPERPOD_CLUSTER
 
     scripts: Scripts | None = None
-    """Your lifecycle scripts. The default sets up a working node."""
+    """Your lifecycle scripts, which each new node runs."""
     node_recovery: bool = True
     """Reboot or replace faulty nodes."""
     continuous: bool | None = None
-    """Keep each node as it arrives, while AWS looks for the rest. Default: true for a new cluster.
-    An existing cluster keeps its mode."""
+    """Keep each node as it arrives. Default: true for a new cluster."""
     overrides: Annotated[Overrides, api_shape("cluster")] = {}
     """Merged over the CreateCluster request."""
 
@@ -201,21 +200,23 @@ class HyperPodSpec(HyperPodClusterSpec, KubernetesClusterSpec):
     kind: Literal["hyperpod"] = "hyperpod"
     """`hyperpod`."""
     pools: dict[Name, HyperPodPoolSpec] = {}
-    """The pools, by name. If none is called `system`, one is added with one ml.m5.4xlarge."""
+    """The pools, by name. The default `system` pool has one ml.m5.4xlarge."""
     restricted_pools: dict[Name, RestrictedPoolSpec] = {}
     """Restricted instance groups, by name."""
     restricted_filesystem: SharedLustre | None = None
     """A file system that the restricted pools share."""
     tiered_storage: Annotated[Count, Field(ge=1, le=MOST_TIERED_STORAGE)] | None = None
-    """The percentage of each node's memory to keep for tiered checkpoints: 20 or more."""
+    """The percentage of each node's memory for tiered checkpoints, from 20 to 90. Slots leave it
+    out."""
     training_operator: bool = False
     """Install the HyperPod training operator, with cert-manager and its role."""
     observability: bool = False
-    """Install the observability add-on, with a Prometheus workspace and its role."""
+    """Install the observability add-on, with a Prometheus workspace and its role, but no
+    Grafana."""
     policy_overrides: Annotated[Overrides, api_shape("scheduler_policy")] = {}
     """Merged over the CreateClusterSchedulerConfig request."""
     chart: HyperPodChart = HyperPodChart.model_construct()
-    """Where HyperPod's Helm chart comes from, and its values."""
+    """HyperPod's Helm chart. Default: release v3.9.0."""
 
     @property
     def all_pools(self) -> dict[str, InstanceGroup]:
@@ -348,10 +349,9 @@ class SlurmSpec(HyperPodClusterSpec):
     kind: Literal["hyperpod-slurm"] = "hyperpod-slurm"
     """`hyperpod-slurm`."""
     pools: dict[Name, SlurmPoolSpec]
-    """The pools, by name. One of them must have `role: controller`."""
+    """The pools, by name. One must have `role: controller`."""
     slurm_config: Literal["api", "scripts"] = "api"
-    """With `scripts`, accelfleet sends no Slurm roles or partitions. Your scripts'
-    provisioning_parameters.json must give them."""
+    """What assigns Slurm's roles and partitions."""
 
     @property
     def suits_continuous(self) -> bool:

@@ -68,12 +68,12 @@ class Scripts(Spec):
     SHOWN = "s3 on_create on_init_complete"
 
     folder: LocalPath | None = None
-    """A folder to upload, relative to the fleet file. It is uploaded again when it changes. Hidden
-    files are not uploaded."""
+    """A folder to upload whenever it changes, without its hidden files."""
     s3: S3Uri | None = None
-    """Instead of `folder`, the scripts' location in S3, as in `s3://sagemaker-scripts/base`."""
+    """Instead of `folder`, as in `s3://my-bucket/base`. A role that accelfleet creates may read
+    it."""
     on_create: str | None = None
-    """The script that sets a node up. Default: `on_create.sh`."""
+    """The set-up script."""
     on_init_complete: str | None = None
     """On Slurm, in place of `on_create`: a script to run after the image's own set-up."""
 
@@ -137,17 +137,16 @@ class InstanceGroup(AwsPool):
     }
 
     subnet: SubnetId | None = None
-    """Instead of `zone`, the one of `network.subnets` to put the nodes in."""
+    """Instead of `zone`, one of `network.subnets`."""
     disk_gib: ExtraVolume = None
-    """The size of the extra volume, or 0 for none. Default: 500 with accelerators, otherwise
-    100."""
+    """The extra volume, or 0 for none. Default: 500 with accelerators, otherwise 100."""
     threads_per_core: Annotated[Count, Field(ge=1, le=2)] | None = None
     """1 turns hyperthreading off. Default: the hardware's."""
     health_checks: Annotated[
         list[Literal["InstanceStress", "InstanceConnectivity", "MultiNodeTrainingValidation"]],
         AfterValidator(lambda checks: sorted(set(checks))),
     ] = []
-    """Deep health checks for each new accelerator node. They take an hour or more."""
+    """Deep checks of each new accelerator node, which take an hour or more."""
     overrides: Overrides = {}
     """Merged over the pool's entry in CreateCluster."""
 
@@ -204,9 +203,9 @@ class InstanceGroup(AwsPool):
 
 class StandardGroup(InstanceGroup):
     min_nodes: Count | None = None
-    """The fewest nodes to accept. If they do not arrive in three hours, AWS undoes the change."""
+    """The fewest nodes to accept."""
     scripts: Scripts | None = None
-    """Lifecycle scripts for this pool, in place of the cluster's."""
+    """Lifecycle scripts, in place of the cluster's."""
     overrides: Annotated[Overrides, api_shape("instance_group")] = {}
     """Merged over the pool's entry in CreateCluster's `InstanceGroups`."""
 
@@ -231,11 +230,10 @@ class HyperPodPoolSpec(KubernetesPool, StandardGroup):
     MODES = InstanceGroup.MODES
 
     disk_gib: ExtraVolume = None  # Else KubernetesPool's would come first.
-    """The size of the extra volume, or 0 for none. Default: 500 with accelerators, otherwise
-    100."""
+    """The extra volume, or 0 for none. Default: 500 with accelerators, otherwise 100."""
     pool_label: bool = True
-    """Set this to false to leave the label `accelfleet.io/pool` off the nodes. Jobs then select
-    them by HyperPod's own label."""
+    """Label the nodes with `accelfleet.io/pool`. If false, jobs select them by HyperPod's own
+    label."""
 
     def node_labels(self, name: str, machine: Ec2Type) -> dict[str, str]:
         return super().node_labels(name, machine) if self.pool_label else dict(self.labels)
@@ -291,10 +289,10 @@ class FixedGroup(InstanceGroup):
     NO_DRAIN: ClassVar[str]
 
     nodes: Annotated[Size, WithJsonSchema({"type": "integer", "minimum": 0})]
-    """The number of nodes. This kind of pool cannot autoscale."""
+    """A fixed number."""
 
     drain: bool = False
-    """Only `false`: HyperPod cannot drain this kind of pool."""
+    """Only `false` is accepted."""
 
     def problems(self) -> Iterator[Problem]:
         yield from super().problems()
@@ -339,9 +337,9 @@ class SlurmPoolSpec(FixedGroup, StandardGroup):
     )
 
     role: Literal["controller", "login", "compute"] = "compute"
-    """What the nodes do. A cluster has one controller."""
+    """A cluster has one controller."""
     partition: Name | None = None
-    """The Slurm partition of a compute pool. Default: the pool's name."""
+    """A compute pool's partition. Default: the pool's name."""
     slots: SlotPolicy | None = None
     """Changes to the fleet's `slots` for this pool."""
     # Pydantic would take this field from the first base, which does not check it.

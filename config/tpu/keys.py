@@ -98,8 +98,8 @@ class TpuNetwork(Spec):
     subnet: SubnetName | None = None
     """A subnet in the zone's region."""
     external_ips: bool | None = None
-    """Give the VMs external addresses. Without them, the subnet needs Private Google Access.
-    Default: true only on the `default` network."""
+    """Without external addresses, the subnet needs Private Google Access. Default: true only on the
+    `default` network."""
     cidr: Cidr | None = None
     """A /29 for the node. Default: Google picks one."""
 
@@ -129,32 +129,31 @@ class TpuNodeSpec(Spec):
     topology: Topology | None = None
     """The slice's shape. Default: the most cube-like one of its size."""
     slices: PositiveCount = 1
-    """How many slices. Several form a multislice, whose nodes are numbered from 0."""
+    """Several form a multislice."""
     node_prefix: Name | None = None
-    """The node's id, or what a multislice's ids start with. Default: the request's own id."""
+    """The node's id, or the prefix of a multislice's. Default: the request's id."""
     runtime: Annotated[str, shaped(r"[\w.-]+", "a runtime", "v2-alpha-tpuv6e")] | None = None
-    """The VM image. Default: the usual one for this generation of TPU."""
+    """The VM image. Default: the usual one for the TPU."""
     description: str | None = None
-    """A description, which Google shows with the node."""
+    """Google shows it with the node."""
     network: TpuNetwork = TpuNetwork.model_construct()
-    """Default: the project's `default` network, with external addresses."""
+    """Default: the project's `default` network."""
     service_account: ServiceAccount | None = None
-    """An account of yours for the VMs to run as. Default: a new one for this request alone, which
-    can write logs and metrics and use what `identity` names."""
+    """Your account for the VMs. Default: a new one for this request."""
     scopes: list[
         Annotated[str, shaped(r"[\w.:/-]+", "an OAuth scope", "devstorage.read_only")]
     ] = []
     """OAuth scopes, as short names or URLs. Default: all, so that only IAM limits access."""
     labels: dict[str, str] = {}
-    """Labels to add to the fleet's `labels`. A live request keeps those that it was made with."""
+    """Labels to add to the fleet's."""
     metadata: dict[MetadataKey, Annotated[str, INPUT]] = {}
-    """Metadata for the VMs. Do not put secrets here."""
+    """Metadata for the VMs, with no secrets."""
     startup_script: LocalPath | None = None
     """A file that each VM runs at boot."""
     tags: list[Tag] = []
     """Network tags, for firewall rules."""
     data_disks: list[DataDisk] = []
-    """Existing disks to attach."""
+    """Existing disks in the request's zone."""
     secure_boot: bool = False
     """Turn on Shielded VM's Secure Boot."""
 
@@ -243,28 +242,27 @@ class TpuRequestKeys(Obtainable, TpuNodeSpec, Managed, Named):
             | dict[Literal["reservation"], str],
         ),
     ] = TpuCapacity.model_construct(mode="on-demand")
-    """`on-demand`, `spot`, `guaranteed` or `{reservation: NAME}`."""
+    """Write a reservation as `{reservation: NAME}`."""
     price: OwnPrice | None = None
-    """Your own rate for one chip, in US dollars an hour. Changing it leaves the request alone."""
+    """Your own rate in US dollars an hour, for one node or TPU chip."""
     min_duration: Seconds | None = None
-    """With `guaranteed` or a reservation, the minimum time for which you need the TPUs."""
+    """With `guaranteed` or a reservation, the least time that you need."""
     valid_after: Moment | None = None
-    """Do not start before this. Give a duration such as `90m`, or a time with its time zone."""
+    """The earliest start: a duration, or a time with its offset."""
     valid_until: Moment | None = None
-    """Fail if the request has not started by this duration or time. If you also set `valid_after`,
-    both must be times."""
+    """Fail if not started by this duration or time. With `valid_after`, both must be times."""
     nodes: dict[Name, TpuNodeSpec] = {}
     """Several different nodes, granted together. Each inherits the request's other keys."""
     identity: RequestIdentity | None = None
-    """The buckets and roles of the request's own service account. Default: none."""
+    """What the request's own service account may use."""
     wait: bool = False
-    """Make `up` wait for ACTIVE, up to `timeouts.create`. Otherwise it returns once queued."""
+    """Make `up` wait until it is ACTIVE, and not just queued."""
     force_destroy: bool = True
-    """Allow deleting the request while its nodes run. With false, that deletion fails."""
+    """Allow deleting the request while its nodes run."""
     protect: bool = False
-    """Refuse to delete or replace the request, even after a preemption or under plain `pulumi`."""
+    """Refuse to delete, replace or shrink it or its data."""
     overrides: Annotated[Overrides, api_shape("queued_resource")] = {}
-    """Merged over the QueuedResource that accelfleet sends. Use the REST API's field names."""
+    """Fields of the REST API's QueuedResource."""
 
     @classmethod
     def choice_keys(cls) -> list[str]:
