@@ -2,9 +2,8 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from datetime import datetime
-from typing import NamedTuple
 
 from accelfleet.clouds.reservation import Reservation
 from accelfleet.config.fleet import FleetSpec
@@ -38,7 +37,8 @@ def of_request(one: Holding, status: str) -> int:
     return one.nodes[1] if one.nodes and status == "ACTIVE" else 0
 
 
-class Charge(NamedTuple):
+@dataclass(frozen=True)
+class Charge:
     """One meter, at its present size."""
 
     meter: Meter
