@@ -1,5 +1,6 @@
 """What makes a component compose: it takes Outputs, and hands its options to its children."""
 
+import asyncio
 import inspect
 from collections.abc import Callable
 from contextvars import ContextVar
@@ -74,8 +75,18 @@ def composable(build: Callable[P, None]) -> Callable[P, None]:
         finally:
             CALL.reset(entered[0])
             inputs.CURRENT.reset(entered[1])
+        _start_registering()
 
     return outermost
+
+
+def _start_registering() -> None:
+    """Give the event loop a turn, so that the registrations are under way.
+
+    If none has begun when a program ends, the SDK goes through all open outputs each time that one
+    resolves. That takes almost half of a large fleet's preview.
+    """
+    inputs.wait(asyncio.sleep(0))
 
 
 def _require_a_fleet(name: str, spec: Spec) -> None:
