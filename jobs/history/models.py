@@ -60,10 +60,10 @@ class PoolUsage(Report):
     """This, and what is idle or uncertain, are None where the use is not known."""
     idle: float | None
     dollars: float | None
-    """Its teams' dollars, and the idle and the uncertain ones. None if it had no price."""
+    """Its teams' dollars and `idle_dollars` together. None if it had no price."""
     idle_dollars: float | None
     uncertain: float | None
-    """The part of `held` that deleted jobs may have used, or that no queue listed at the time."""
+    """The part of `idle` that deleted jobs may have used."""
     uncertain_dollars: float | None
     estimate: bool
     """The price is an estimate."""

@@ -150,7 +150,7 @@ def _pool(
 ) -> PoolUsage:
     rest = None if sums.unpriced else _rounded(sums.idle_dollars)
     doubted = None if sums.unpriced else _rounded(sums.uncertain_dollars)
-    parts = [rest, doubted, *(row.dollars for row in teams)]
+    parts = [rest, *(row.dollars for row in teams)]
     known, curves = sums.use_known, _curves(sums, list(sums.teams), edges)
     held = _while_seen(sums, [mark.held for mark in sums.marks])
     return PoolUsage(
@@ -230,14 +230,11 @@ def _notes(report: UsageReport, doubted: Sequence[str]) -> Iterator[str]:
     yield from about(
         sorted(one.pool for one in report.teams if one.uncertain),
         "Jobs on {} were deleted between two records. Each counts until it was last seen, and "
-        f"together they may have used up to {uncertain:,} hours more, which are not idle.",
+        f"together they may have used up to {uncertain:,} hours more. "
+        "Those are the uncertain part of what is idle.",
     )
     yield from about(
-        (
-            one.pool
-            for one in pools
-            if sum(filter(None, (one.used, one.idle, one.uncertain))) > one.held + 0.05
-        ),
+        (one.pool for one in pools if (one.used or 0) + (one.idle or 0) > one.held + 0.05),
         "At times Kueue had admitted more on {} than was held, as it does while nodes start. "
         "Those hours count as used, and the teams share what the pool did cost.",
     )

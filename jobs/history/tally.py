@@ -45,7 +45,7 @@ class PoolTally:
     idle_dollars: float = 0
     """Where the use is not known, all that the pool cost."""
     uncertain: float = 0
-    """Of the rest, what deleted jobs may have used, or what no queue listed."""
+    """The part of `idle` that deleted jobs may have used."""
     uncertain_dollars: float = 0
     unpriced: bool = False
     unrecorded: float = 0
@@ -66,15 +66,14 @@ class PoolTally:
         """Count a stretch in which nothing changes. `span` is None if it was not recorded."""
         used, rate = sum(using.values()), terms.rate
         paid = rate or 0
-        if span and (terms.use != "unread" or not self.use_known):
-            free = max(span.held - used, 0)
-            idle = 0 if self.use_known and terms.use == "no queue" else max(free - vanished, 0)
+        if span and (terms.use == "queued" or not self.use_known):
+            idle = max(span.held - used, 0)
             self.seen += hours
             self.held += span.held * hours
             self.idle += idle * hours
             self.idle_dollars += idle * hours * paid
-            self.uncertain += (free - idle) * hours
-            self.uncertain_dollars += (free - idle) * hours * paid
+            self.uncertain += min(idle, vanished) * hours
+            self.uncertain_dollars += min(idle, vanished) * hours * paid
             self.unpriced |= rate is None and span.held > 0
             for team, quota in terms.quotas.items():
                 self.teams[team].guaranteed += quota * hours

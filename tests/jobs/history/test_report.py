@@ -81,13 +81,13 @@ def test_a_deleted_job_counts_until_it_was_last_seen(history):
     assert "deleted between two records" in history.report(900).notes[0]
 
 
-def test_what_a_deleted_job_may_have_used_is_not_idle(history):
+def test_the_part_of_idle_that_a_deleted_job_may_have_used_is_said(history):
     history.record(0, [job(admitted=0)])
     history.record(300, [job("b", "blue", 12, admitted=200)])
     report = history.report(300)
     (row,) = report.pools
-    assert seconds(row, "held", "used", "idle", "uncertain") == (4800, 1200, 1600, 1600 + 400)
-    assert (row.dollars, row.idle_dollars, row.uncertain_dollars) == (4800, 1600, 2000)
+    assert seconds(row, "held", "used", "idle", "uncertain") == (4800, 1200, 3600, 1600 + 400)
+    assert (row.dollars, row.idle_dollars, row.uncertain_dollars) == (4800, 3600, 2000)
     table = sheet.pools_of(report)
     shown = dict(zip(table.header, table.rows[0], strict=True))
     assert (shown["Uncertain"], shown["Uncertain dollars"]) == ("0.6", "$2,000.00")
@@ -95,13 +95,13 @@ def test_what_a_deleted_job_may_have_used_is_not_idle(history):
     assert (line["uncertain"], line["uncertain_dollars"]) == ("0.555556", "2000")
 
 
-def test_a_new_pool_is_billed_before_any_queue_lists_it(history):
+def test_the_hours_before_any_queue_listed_a_pool_are_left_out_and_not_idle(history):
     history.record(0, [], {"c/gpu": pool(use="no queue", quotas={})})
     history.record(300)
     history.record(400)
     (row,) = history.report(400).pools
-    assert seconds(row, "held", "idle", "uncertain", "left_out") == (6400, 1600, 4800, 0)
-    assert (row.dollars, row.coverage) == (6400, 1)
+    assert seconds(row, "held", "idle", "uncertain", "left_out") == (1600, 1600, 0, 4800)
+    assert (row.dollars, row.coverage) == (1600, 0.25)
 
 
 def test_a_gap_and_a_cluster_that_did_not_answer_are_left_out(history):

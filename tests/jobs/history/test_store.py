@@ -192,10 +192,6 @@ def test_each_released_store_gives_the_report_that_it_gave_and_takes_more_record
         shutil.copyfile(path, copy)
         fleet.write_text(f"name: {saved['fleet']}\n")
         report = usage(fleet, store=copy, since=saved["since"], until=saved["until"])
-        for was, row in zip(saved["pools"], report.pools, strict=True):
-            if row.uncertain and "uncertain" not in was:  # That release counted it as idle.
-                was["idle"] = pytest.approx(was["idle"] - row.uncertain)
-                was["idle_dollars"] = pytest.approx(was["idle_dollars"] - row.uncertain_dollars)
         assert saved["teams"] and has(report.model_dump(mode="json"), saved)
         later = (report.until + timedelta(days=1)).timestamp()
         with store.writing(copy, store.StoreOwner(report.fleet, report.stack)) as records:
