@@ -13,6 +13,7 @@ from accelfleet.clouds.kubernetes import Kubernetes, NotServed
 from accelfleet.config.data import Json, at, items_at
 from accelfleet.config.teams import QUEUE_LABEL
 from accelfleet.deploy.errors import BadRequest, DeployError
+from accelfleet.dynamic_providers import local_engines
 from accelfleet.jobs.burn_in.logs import ProbeLine, readings
 from accelfleet.jobs.burn_in.probe import ROUNDS
 from accelfleet.jobs.burn_in.subject import TIME_LIMIT
@@ -20,7 +21,7 @@ from accelfleet.jobs.job import Job
 from accelfleet.jobs.manifest import manifests
 
 POOL_LABEL, RUN_LABEL, JOB_LABEL = (f"accelfleet.io/burn-in-{x}" for x in ("pool", "run", "job"))
-_HELD, _HOLDER = "accelfleet.io/burn-in-held", "accelfleet.io/burn-in-holder"
+_HELD, _HOLDER, _PROCESS = (f"accelfleet.io/burn-in-{x}" for x in ("held", "holder", "process"))
 _HOLD_HOURS = ROUNDS * ceil((TIME_LIMIT + 600) / 3600)
 """Longer than any run."""
 POLL, PATIENCE = 3.0, 120.0
@@ -56,9 +57,13 @@ class Launcher:
     def hold(self, job: Job) -> None:
         """Keep other runs off the pool until `release`. Raises DeployError if one is on it.
 
-        The hold is a Job with no pods, so the cluster removes that of a run that was killed. Only
-        one run can take its name, and runs in different namespaces find each other by its label.
+        The hold is a Job with no pods, so the cluster removes that of a run that was killed, unless
+        the next run on its machine does. Only one run can take its name, and runs in different
+        namespaces find each other by its label.
         """
+        for one in self._holds():
+            if local_engines.has_ended((at(one, "metadata.annotations") or {}).get(_PROCESS, "")):
+                self._delete_hold(one)
         pod = {"restartPolicy": "Never", "containers": [{"name": "none", "image": job.image}]}
         item = {
             "apiVersion": _JOBS[0],
@@ -67,6 +72,7 @@ class Launcher:
                 "name": f"burn-in-{self.pool}",
                 "namespace": job.namespace,
                 "labels": {_HELD: self.pool, _HOLDER: self.run},
+                "annotations": {_PROCESS: local_engines.signature()},
             },
             "spec": {
                 "parallelism": 0,
@@ -82,8 +88,14 @@ class Launcher:
             raise
         self._require_alone()
 
+    def _holds(self) -> list[Json]:
+        return self.api.listed(*_JOBS, labels={_HELD: self.pool})
+
+    def _delete_hold(self, hold: Json) -> None:
+        self.api.delete(*_JOBS, hold["metadata"]["name"], hold["metadata"]["namespace"])
+
     def _require_alone(self) -> None:
-        for one in self.api.listed(*_JOBS, labels={_HELD: self.pool}):
+        for one in self._holds():
             if (found := one["metadata"])["labels"].get(_HOLDER) != self.run:
                 raise DeployError(
                     "Another burn-in is testing this pool, so this one tested nothing. Wait for it "
@@ -93,7 +105,7 @@ class Launcher:
 
     def release(self) -> None:
         for one in self.api.listed(*_JOBS, labels={_HOLDER: self.run}):
-            self.api.delete(*_JOBS, one["metadata"]["name"], one["metadata"]["namespace"])
+            self._delete_hold(one)
 
     def harmless_class(self) -> str | None:
         """A priority class that stops no pod, where a pod that has none could stop one."""

@@ -6,6 +6,7 @@ not see each other's processes.
 
 import json
 import os
+import socket
 import threading
 import time
 import uuid
@@ -15,6 +16,7 @@ from pathlib import Path
 
 import psutil
 
+from accelfleet.config.data import digest
 from accelfleet.dynamic_providers.process import engine_process
 
 _OUTSIDE_CONTAINERS = "pid:[4026531836]"
@@ -37,6 +39,21 @@ def space() -> str:
     # A namespace's number is used again once it is free, but not with the same first process.
     started = _text("/proc/1/stat").rpartition(")")[2].split()[19:20]
     return " ".join([_text("/proc/sys/kernel/random/boot_id"), namespace, *started])
+
+
+def signature() -> str:
+    """Text that names this process, and that no process of another machine has."""
+    return f"{_machine()} {os.getpid()}"
+
+
+def has_ended(signed: str) -> bool:
+    """Whether the process with this signature ran here, and no longer does."""
+    machine, _, pid = signed.partition(" ")
+    return machine == _machine() and pid.isdecimal() and not psutil.pid_exists(int(pid))
+
+
+def _machine() -> str:
+    return digest([socket.gethostname(), space()])
 
 
 def _text(path: str) -> str:

@@ -1,6 +1,9 @@
 """A burn-in from start to end: on the real Kubernetes and Kueue, and in the sandbox."""
 
 import json
+import subprocess
+import sys
+from unittest import mock
 
 import pytest
 
@@ -10,6 +13,7 @@ from accelfleet.deploy import BadRequest, DeployError, burn_in_jobs
 from accelfleet.deploy.burn_in import Session, Trying
 from accelfleet.deploy.burn_in_jobs import JOB_LABEL, RUN_LABEL, Launcher
 from accelfleet.deploy.nodes import AT_WORK
+from accelfleet.dynamic_providers import local_engines
 from accelfleet.jobs.burn_in.subject import Subject
 from accelfleet.jobs.manifest import manifests
 from accelfleet.plan.nodes import Node, jobs_by_node
@@ -124,6 +128,10 @@ def test_it_takes_idle_nodes_stops_no_job_and_leaves_nothing(queue):
     jobs = kube.path("batch/v1", "Job", "burn-in")
     kube.patch(f"{jobs}/{hold}", {"spec": {"activeDeadlineSeconds": 1}})
     eventually(lambda: len(kube.items("batch/v1", "Job", "burn-in")) == 1)
+    signing = "from accelfleet.dynamic_providers.local_engines import *; print(signature(), end='')"
+    ended = subprocess.check_output([sys.executable, "-P", "-c", signing], text=True)
+    with mock.patch.object(local_engines, "signature", return_value=ended):
+        killed.hold(left)  # The next run on the same machine need not wait for this one.
     kube.apply(
         {"apiVersion": CLASSES[0], "kind": CLASSES[1], "metadata": {"name": "low"}, "value": -5}
     )
