@@ -5,7 +5,7 @@ from dataclasses import replace
 from accelfleet.clouds import threads
 from accelfleet.config import choices
 from accelfleet.config.fleet import FleetSpec
-from accelfleet.deploy import metered
+from accelfleet.deploy import midway
 from accelfleet.deploy.draft import clouds_of
 from accelfleet.deploy.engine.run import Engine
 from accelfleet.deploy.engine.state import State
@@ -19,8 +19,8 @@ def metrics(engine: Engine, fleet: FleetSpec) -> Metrics:
     """Read the state once, and then the clouds and the queues. It takes no lock."""
     state, now = State.of(engine.stack, fleet), choices.now()
     standing = fallbacks.remembered(fleet, state.resources, now)
-    state = metered.with_owed(clouds_of(standing), replace(state, fleet=standing))
-    clusters = metered.clusters_of(standing, state)
+    state = midway.with_owed(clouds_of(standing), replace(state, fleet=standing))
+    clusters = midway.clusters_of(standing, state)
     with threads.readers() as beside:
         queues = beside.submit(lambda: clusters.queue() if clusters.sites else Queues())
         found = survey.inspection(engine, standing, state, metered=True)

@@ -18,6 +18,7 @@ from accelfleet.deploy.draining import Target, drained
 from accelfleet.deploy.engine.events import Event, OnEvent
 from accelfleet.deploy.engine.state import State
 from accelfleet.deploy.errors import BadRequest, DeployError, LossRefused, MendFailed
+from accelfleet.deploy.midway import with_owed
 from accelfleet.kinds.holding import Holding
 from accelfleet.kinds.vm import Mend, Vm
 from accelfleet.plan.cost import listed
@@ -120,7 +121,7 @@ def census(
 
     Every list is read beside the others, and one that fails spoils only its own nodes.
     """
-    recorded = defaultdict(list)
+    state, recorded = with_owed(clouds, state), defaultdict(list)
     for resource, holding in state.held:
         recorded[resource.urn].append(holding)
     sources = [

@@ -19,7 +19,7 @@ from accelfleet.deploy.draft import clouds_of
 from accelfleet.deploy.engine.run import Engine
 from accelfleet.deploy.engine.state import State
 from accelfleet.deploy.errors import BadRequest, DeployError
-from accelfleet.deploy.metered import clusters_of, with_owed
+from accelfleet.deploy.midway import clusters_of, with_owed
 from accelfleet.deploy.nodes import census
 from accelfleet.deploy.queues import Clusters
 from accelfleet.jobs.history import store as stores

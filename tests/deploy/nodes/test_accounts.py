@@ -6,11 +6,19 @@ import pytest
 
 from accelfleet.config import choices
 from accelfleet.config.file.loader import load
-from accelfleet.deploy import monitoring, recording
+from accelfleet.deploy import FleetStack, monitoring, recording
 from accelfleet.jobs.history.report import usage
 
 RENAME = ("h100: {", "big: {renamed_from: h100, "), ("/h100", "/big")
 SWAP = ("h100: {", "new: {price: 10, "), ("/h100", "/new")
+
+
+def owe_h100(fleet):
+    """As the adding stage of a swap leaves the cluster."""
+    (cluster,) = (one for one in fleet.state.records if "InstanceGroups" in one.get("inputs", {}))
+    groups = cluster["inputs"]["InstanceGroups"]
+    groups[:] = [one for one in groups if one["InstanceGroupName"] != "h100"]
+    cluster["outputs"]["observed"] = {"dropped": ["Groups/h100"]}
 
 
 @pytest.fixture
@@ -72,11 +80,19 @@ def test_a_pool_that_only_the_file_has_joins_no_row(accounts):
 
 def test_a_group_that_a_swap_has_yet_to_delete_is_held_and_billed(fleet, accounts):
     before = accounts()["train/h100"]
-    (cluster,) = (one for one in fleet.state.records if "InstanceGroups" in one.get("inputs", {}))
-    groups = cluster["inputs"]["InstanceGroups"]
-    groups[:] = [one for one in groups if one["InstanceGroupName"] != "h100"]
-    cluster["outputs"]["observed"] = {"dropped": ["Groups/h100"]}
+    owe_h100(fleet)
     assert accounts(*SWAP)["train/h100"] == before
+
+
+def test_status_and_nodes_call_such_a_group_by_its_new_name(fleet, tmp_path):
+    owe_h100(fleet)
+    text = fleet.loaded.path.read_text()
+    for edit in RENAME:
+        text = text.replace(*edit)
+    (file := tmp_path / "fleet.yaml").write_text(text)
+    stack = FleetStack(file, load(file), fleet.engine, tmp_path, True)
+    assert stack.status().pools["train/big"].current_count == 4
+    assert sum(node.pool == "train/big" for node in stack.nodes()) == 4
 
 
 def test_a_pool_whose_first_up_has_not_ended_has_its_accelerator(fleet, accounts):

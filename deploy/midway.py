@@ -1,4 +1,4 @@
-"""A stack as `record` and `metrics` must see it in the middle of a change."""
+"""What runs in the middle of a change, where the state or the file has it otherwise."""
 
 from dataclasses import replace
 
