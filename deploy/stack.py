@@ -35,6 +35,7 @@ from accelfleet.deploy.clusters import forgetting_the_gone, kubernetes_of
 from accelfleet.deploy.destroying import Destroyed
 from accelfleet.deploy.engine import holding_lock, project, reading_only, temporary, torn_files
 from accelfleet.deploy.engine.events import Event, Listener, OnEvent, veiled
+from accelfleet.deploy.engine.lean import LeanStack
 from accelfleet.deploy.engine.run import Engine, explained
 from accelfleet.deploy.engine.state import State
 from accelfleet.deploy.errors import BadRequest, DeployError, LossRefused, OverBudget, StalePlan
@@ -109,7 +110,7 @@ class FleetStack:
                 reading_only.prepare(space, scratch)
                 torn_files.clear(space)
                 selected = project.select(space, name, create, None if stack else loaded.path, emit)
-            yield cls(source, loaded, Engine(selected, emit, veil), scratch, bool(stack))
+            yield cls(source, loaded, Engine(LeanStack(selected), emit, veil), scratch, bool(stack))
 
     @property
     def name(self) -> str:
@@ -350,11 +351,8 @@ class FleetStack:
 
     def outputs(self, secrets: bool = False) -> FleetOutputs:
         """The stack's outputs. Without `secrets`, each kubeconfig reads `[secret]`."""
-        flags = ["--show-secrets"] if secrets else []
         with explained(self.name):
-            return FleetOutputs.model_validate(
-                self._engine.json("stack", "output", "--json", *flags)
-            )
+            return self._engine.outputs(secrets)
 
     def plan_destroy(self) -> Plan:
         """What `destroy` would give up. Only the losses that it needs consent for have any.

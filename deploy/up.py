@@ -34,15 +34,15 @@ def up(engine: Engine, made: Draft) -> FleetOutputs:
     with told_of_backups(engine, fleet, ending):
         while True:
             try:
-                outputs = _run_stages(descent, made)
+                _run_stages(descent, made)
             except GivenBack:
                 made = descent.move_on()
             else:
                 descent.finish("All else is applied. The next `up` tries again from the top.")
-                return outputs
+                return engine.outputs(secrets=True)
 
 
-def _run_stages(descent: Descent, made: Draft) -> FleetOutputs:
+def _run_stages(descent: Descent, made: Draft) -> None:
     """Raises GivenBack if a pool with fallbacks finds no stock, once `descent` has deleted it."""
     engine, fleet = descent.engine, made.loaded.fleet
     for stage_of in STAGES:
@@ -57,14 +57,13 @@ def _run_stages(descent: Descent, made: Draft) -> FleetOutputs:
                     partial(_give_up_places_in_queues, engine, made, stage),
                     watch_for_stock,
                 )
-                outputs = update.run(engine, made, stage, once_locked)
+                update.run(engine, made, stage, once_locked)
         if stage.swap:
             swapping.await_service(stage.swap, State.of(engine.stack, fleet), fleet, engine.emit)
         if stage.is_last:
             break
         if stage.updates:
             made = redraft(engine, made, after=stage)
-    return outputs
 
 
 def _recover(engine: Engine, made: Draft) -> bool:

@@ -12,7 +12,6 @@ from accelfleet import kinds
 from accelfleet.clouds.errors import CloudError
 from accelfleet.config.data import Json
 from accelfleet.config.fleet import FleetSpec
-from accelfleet.config.outputs import FleetOutputs
 from accelfleet.deploy import recovery, swapping
 from accelfleet.deploy.draft import Draft, clouds_of, recheck
 from accelfleet.deploy.engine import messages
@@ -34,7 +33,7 @@ from accelfleet.plan.work import tasks_of
 
 def run(
     engine: Engine, made: Draft, stage: Stage, once_locked: Sequence[Callable[[], None]]
-) -> FleetOutputs:
+) -> None:
     """Run a stage. Its program waits while `once_locked` are called, and ends if one raises."""
     targets, swap = stage.targets, stage.swap
     marks = swap.marks if swap else ()
@@ -71,12 +70,12 @@ def run(
         show_secrets=False,
     )
     try:
-        result = engine.run("Applying", update, listener, tasks_of(made.steps, stage.reaches))
+        engine.run("Applying", update, listener, tasks_of(made.steps, stage.reaches))
     except DeployError as error:
         if stopped:
             raise _in_a_swap(stopped[0], stage, engine) from None
         if targets and messages.only_left_deletions(str(error)):
-            return FleetOutputs.model_validate({})  # The next stage has those, and the outputs.
+            return  # The next stage has those.
         if messages.left_the_plan(str(error)):
             raise StalePlan(
                 f"Pulumi tried a step that was not planned ({error})", "the rest of"
@@ -86,7 +85,6 @@ def run(
     finally:
         if swap:
             permit_file.unlink(missing_ok=True)  # The next preview is not of an adding stage.
-    return FleetOutputs.model_validate({name: one.value for name, one in result.outputs.items()})
 
 
 def _at_once(steps: Sequence[Step]) -> int:

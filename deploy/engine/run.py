@@ -1,15 +1,16 @@
 """Runs of the Pulumi engine on one stack, with their failures put into words."""
 
 import json
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from pulumi.automation import CommandError, InvalidVersionError, Stack
 
 from accelfleet.clouds.errors import CloudError
 from accelfleet.config.hidden import Veil
+from accelfleet.config.outputs import FleetOutputs
 from accelfleet.deploy.engine import messages
 from accelfleet.deploy.engine.events import Event, Listener, OnEvent
 from accelfleet.deploy.engine.lock import unlocked
@@ -61,11 +62,12 @@ class Engine:
             for one in failures.heard(self.env)
         }
 
-    def json(self, *arguments: str) -> Mapping[str, Any]:
-        """What a command prints, where the Automation API would reveal secrets."""
-        workspace, command = self.stack.workspace, [*arguments, "--stack", self.stack.name]
+    def outputs(self, secrets: bool) -> FleetOutputs:
+        """Without `secrets`, each of those reads `[secret]`."""
+        workspace, flags = self.stack.workspace, ["--show-secrets"] * secrets
+        command = ["stack", "output", "--json", *flags, "--stack", self.stack.name]
         result = workspace.pulumi_command.run(command, workspace.work_dir, self.env)
-        return dict(json.loads(result.stdout))
+        return FleetOutputs.model_validate(json.loads(result.stdout))
 
 
 @contextmanager
