@@ -77,6 +77,7 @@ def _preload():
                     hasattr(used, "outputs")  # An SDK's module is loaded at its first use.
     for name in _LIBRARIES:
         importlib.import_module(name)
+    importlib.import_module("recall").install(SERVER)
     _build_models(sys.modules["pydantic"].BaseModel)
     gc.freeze()
     gc.enable()
