@@ -91,9 +91,11 @@ class Commands:
         with self.open(file, create=True) as stack:
             return stack.status()
 
-    def record(self, file):
+    def account(self, file):
+        """Run `record`, and give the samples of `metrics`."""
         with self.open(file, create=True) as stack:
-            return stack.record(self.cloud / "oracle.usage.sqlite")
+            stack.record(self.cloud / "oracle.usage.sqlite")
+            return stack.metrics().samples
 
     def pulumi(self, verb, allowed=(), targets=()):
         run = Run(f"pulumi {verb}", allowed=set(allowed), targeted=bool(targets))

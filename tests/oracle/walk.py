@@ -87,8 +87,10 @@ class Walk:
         known = self.past.names(name) | self.past.names(fleets.home(name))
         self._require("status missed it", named.isdisjoint(known) and name)
         before = self.ground()
-        self.commands.record(self.write())
-        self._require("record changed something", self.ground() != before)
+        samples = self.commands.account(self.write())
+        self._require("record or metrics changed something", self.ground() != before)
+        alerts = {one.labels["name"] for one in samples if one.name.endswith("needs_attention")}
+        self._require("metrics missed it", alerts.isdisjoint(known) and name)
 
     def _step(self, command, other_file):
         self.write()
