@@ -6,11 +6,10 @@ from typing import Any
 import pulumi
 
 from accelfleet.clouds.errors import CloudError
-from accelfleet.config.data import without_secrets
+from accelfleet.components import own_state
 from accelfleet.config.fleet import FleetSpec
-from accelfleet.dynamic_providers import local_engines, process
+from accelfleet.dynamic_providers import local_engines
 from accelfleet.dynamic_providers.ledger import sealed
-from accelfleet.dynamic_providers.ownership import this_stack
 from accelfleet.dynamic_providers.resource import GatedResource
 from accelfleet.kinds import whereabouts
 from accelfleet.plan import expiry
@@ -23,7 +22,7 @@ class Recorder:
     """The engine saves outputs even from an update that fails, so these wait for every resource."""
 
     def __init__(self, spec: FleetSpec) -> None:
-        before = resources_of(without_secrets(process.resources(this_stack()) or []))
+        before = resources_of(own_state.recorded() or [])
         try:
             earlier = migrate.finished(before).homes
         except CloudError as error:

@@ -74,6 +74,11 @@ class Range(Spec):
             yield Problem(("start",), message)
 
 
+def as_size(least: int, most: int) -> int | dict[str, int]:
+    """A pool's limits, as a fleet file writes them."""
+    return most if least == most else {"min": least, "max": most}
+
+
 @cache
 def _count() -> TypeAdapter[int]:
     return TypeAdapter(Count)

@@ -42,9 +42,11 @@ def plural_of(kind: str) -> str:
     return re.sub("ys$", "ies", kind.lower() + ("es" if kind.endswith("s") else "s"))
 
 
-def pulumis_manager(item: Json) -> str | None:
-    """The field manager under which Pulumi has written an object, if it has."""
-    managers = (str(one.get("manager")) for one in items_at(item, "metadata.managedFields"))
+def pulumis_manager(item: Json, operation: str | None = None) -> str | None:
+    """The field manager under which Pulumi has written an object, by this operation or any."""
+    entries = items_at(item, "metadata.managedFields")
+    chosen = (one for one in entries if operation in (None, one.get("operation")))
+    managers = (str(one.get("manager")) for one in chosen)
     return next((one for one in managers if one.startswith("pulumi-kubernetes")), None)
 
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from accelfleet.clouds.aws.client import AwsAccess, Missing, access_of
 from accelfleet.clouds.errors import CloudError
 from accelfleet.clouds.sessions import read_only
+from accelfleet.components import own_state
 from accelfleet.components.cluster import warn
 from accelfleet.config.aws.kubernetes import KubernetesClusterSpec
 from accelfleet.config.aws.settings import AwsSettings
@@ -12,7 +13,6 @@ from accelfleet.config.base import Problem
 from accelfleet.config.data import KeyPath, at
 from accelfleet.config.pending import is_known
 from accelfleet.config.teams import Sharing
-from accelfleet.dynamic_providers import ownership, process
 from accelfleet.kinds.aws.account_facts import AwsSite
 from accelfleet.kinds.aws.holdings import CLUSTER_TAG
 
@@ -31,7 +31,7 @@ def access_problems(
         )
     roles = list(_roles(spec, sharing))
     if theirs and at(site.plane, "accessConfig.authenticationMode") in (None, "CONFIG_MAP"):
-        if roles or spec.kind != "eks" or any(place.built for place in site.pools.values()):
+        if roles or site.builds(spec):
             yield Problem(
                 ("kubernetes", "existing"),
                 f"{theirs} takes no access entries. Run `aws eks update-cluster-config --name "
@@ -81,5 +81,5 @@ def _is_anothers(access: AwsAccess, plane: str, role: str, owner: str, taken_ove
         return False
     if found["accessEntry"].get("tags", {}).get(CLUSTER_TAG) != owner:
         return True
-    records = process.resources(ownership.this_stack()) if taken_over else None
+    records = own_state.recorded() if taken_over else None
     return records is not None and f"{plane}:{role}" not in {one.get("id") for one in records}

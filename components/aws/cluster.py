@@ -97,7 +97,7 @@ class AwsCluster(Cluster, Generic[S]):
             subnets={zone: subnet["SubnetId"] for zone, subnet in self.site.subnets.items()},
             vpc_id=self.site.vpc,
             own_group=self.OWN_SECURITY_GROUP,
-            in_use=self._builds or bool(spec.new_filesystem),
+            in_use=self.site.builds(spec) or bool(spec.new_filesystem),
             access=access_of(aws),
             tags=self.tags,
             opts=self._child(),
@@ -120,11 +120,6 @@ class AwsCluster(Cluster, Generic[S]):
             self._mount = self.filesystem.mount
         self._build()
         self.register_outputs({})
-
-    @property
-    def _builds(self) -> bool:
-        """Whether any nodes are to be of accelfleet's making. HyperPod's always are."""
-        return self.spec.kind != "eks" or any(place.built for place in self.site.pools.values())
 
     def _check(self) -> None:
         """Refuse what only the live cluster can rule out, before anything is registered."""

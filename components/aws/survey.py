@@ -5,14 +5,12 @@ from collections.abc import Mapping
 import pulumi
 
 from accelfleet.clouds.errors import CloudError
-from accelfleet.components import inputs
+from accelfleet.components import inputs, own_state
 from accelfleet.components.aws.unknown_ids import Expected
 from accelfleet.components.cluster import refusal, refuse, warn, warn_or_block
 from accelfleet.config.aws.cluster import AwsClusterSpec
 from accelfleet.config.aws.settings import AwsSettings
 from accelfleet.config.base import Finding, Problems
-from accelfleet.config.data import without_secrets
-from accelfleet.dynamic_providers import ownership, process
 from accelfleet.kinds.aws import their_filesystem
 from accelfleet.kinds.aws.account_facts import AwsSite
 from accelfleet.kinds.aws.placement import locate
@@ -75,14 +73,9 @@ def _in_region(
 
 def _groups_and_addons() -> list[Resource] | None:
     """Those of the stack's state, with any add-on that a killed run was making."""
-    if (state := process.state(ownership.this_stack())) is None:
+    if (records := own_state.recorded(lambda one: one["type"] == ADDON.token)) is None:
         return None
-    pending = (one["resource"] for one in state.get("pending_operations") or [])
-    records = [
-        *(one for one in state.get("resources") or [] if one["type"] in (GROUP.token, ADDON.token)),
-        *(one for one in pending if one["type"] == ADDON.token),
-    ]
-    return resources_of(without_secrets(records))
+    return resources_of([one for one in records if one["type"] in (GROUP.token, ADDON.token)])
 
 
 def _of_filesystems(
@@ -91,8 +84,8 @@ def _of_filesystems(
     """What speaks against the user's own file systems. Raises Problems if the state does."""
     if not any(spec.filesystem for spec in clusters.values()):
         return []
-    records = process.resources(ownership.this_stack())
-    state = None if records is None else resources_of(without_secrets(records))
+    records = own_state.recorded()
+    state = None if records is None else resources_of(records)
     if problems := list(their_filesystem.state_problems(clusters, sites, state)):
         raise Problems(problems)
     return [

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 import pulumi
 
 from accelfleet.components.kubernetes.neighbours import Key
-from accelfleet.config.data import Json, at, items_at
+from accelfleet.config.data import Json, at
 from accelfleet.config.kueue import OWNER
+from accelfleet.kinds.occupants import pulumis_manager
 
 _MANAGER = "pulumi.com/patchFieldManager"
 _OURS = "pulumi-kubernetes-accelfleet"
@@ -42,6 +43,4 @@ class Marks:
         """
         if kept := (at(self.held.get(key), "inputs.metadata.annotations") or {}).get(_MANAGER):
             return str(kept)
-        entries = items_at(self.live.get(key), "metadata.managedFields")
-        names = (str(one.get("manager")) for one in entries if one.get("operation") == "Apply")
-        return next((name for name in names if name.startswith("pulumi-kubernetes")), _OURS)
+        return pulumis_manager(self.live.get(key) or {}, "Apply") or _OURS

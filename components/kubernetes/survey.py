@@ -8,20 +8,19 @@ import yaml
 from accelfleet.clouds.errors import CloudError
 from accelfleet.clouds.kubernetes import Kubernetes
 from accelfleet.clouds.sessions import read_only
-from accelfleet.components import inputs
+from accelfleet.components import inputs, own_state
 from accelfleet.components.cluster import refusal, refuse, warn
 from accelfleet.components.kubernetes import neighbours
 from accelfleet.components.kubernetes.kueue import QueueSpecs
 from accelfleet.components.kubernetes.marks import Marks
 from accelfleet.components.kubernetes.their_settings import Drawback, Settings, drawbacks
 from accelfleet.config.base import Problem
-from accelfleet.config.data import Json, at, without_secrets
+from accelfleet.config.data import Json, at
 from accelfleet.config.file.errors import printable
 from accelfleet.config.kueue import API_VERSION, TEAM_LABEL
 from accelfleet.config.pending import is_known
 from accelfleet.config.takeover import Takeable
 from accelfleet.config.teams import Pools, Sharing
-from accelfleet.dynamic_providers import ownership, process
 from accelfleet.kinds.common import RELEASE_TYPE
 from accelfleet.kinds.occupants import Occupants, some
 
@@ -44,10 +43,7 @@ def look_into(kubeconfig: pulumi.Input[str]) -> Occupants | None:
 
 def recorded() -> list[Json] | None:
     """The stack's resources, with those that a killed run was making. None if it is unreadable."""
-    if (state := process.state(ownership.this_stack())) is None:
-        return None
-    pending = [one["resource"] for one in state.get("pending_operations") or []]
-    return list(without_secrets([*(state.get("resources") or []), *pending]))
+    return own_state.recorded(lambda _: True)
 
 
 def has_release(records: list[Json] | None, name: str) -> bool:

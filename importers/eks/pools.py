@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Iterator
 
 from accelfleet.catalog import ec2
-from accelfleet.config.cluster import SYSTEM_POOL, Range
+from accelfleet.config.cluster import SYSTEM_POOL, Range, as_size
 from accelfleet.config.data import Json, at
 from accelfleet.config.eks.cluster import EksPoolSpec
 from accelfleet.importers.names import key_for
@@ -33,7 +33,7 @@ def convert(keys: GroupKeys, zone: str | None, adopt: bool) -> Json:
         **({"adopt": True} if adopt else {"managed": False}),
         "machine": keys.machines[0],
         "other_machines": list(keys.machines[1:]),
-        "nodes": least if least == most else {"min": least, "max": most},
+        "nodes": as_size(least, most),
         "capacity": None if bought == "on-demand" else bought,
         "zone": zone,
         "efa": False if machine.efa_cards and not keys.efa else None,

@@ -8,7 +8,7 @@ from pydantic import ValidationError
 
 from accelfleet.catalog import gce, tpu
 from accelfleet.catalog.machine import HardwareError
-from accelfleet.config.cluster import POOL_LABEL, SYSTEM_POOL
+from accelfleet.config.cluster import POOL_LABEL, SYSTEM_POOL, as_size
 from accelfleet.config.data import Json, at
 from accelfleet.config.gke.pool import GkePoolSpec
 from accelfleet.importers.gke.live import LiveCluster
@@ -183,7 +183,7 @@ def _size(members: Sequence[Part]) -> Json:
     chips = members[0].hardware.tpu_slice()
     least, most = (sum(part.vms[end] for part in members) for end in (0, 1))
     each = chips.nodes if chips else 1
-    return {"slices" if chips else "nodes": facts.as_size(least // each, most // each)}
+    return {"slices" if chips else "nodes": as_size(least // each, most // each)}
 
 
 def _stem(members: Sequence[Part]) -> str:

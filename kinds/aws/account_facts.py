@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 
 from accelfleet.catalog.ec2 import Ec2Type
 from accelfleet.clouds.reservation import Reservation
+from accelfleet.config.aws.cluster import AwsClusterSpec
 from accelfleet.config.data import Json
 from accelfleet.kinds.eks.addons import AddonMoves
 from accelfleet.kinds.eks.takeover import Foreign
@@ -96,3 +97,7 @@ class AwsSite:
     """None until the control plane's version is known."""
     their_addons: frozenset[str] = frozenset()
     """Those of them that this stack did not install."""
+
+    def builds(self, spec: AwsClusterSpec) -> bool:
+        """Whether any nodes are to be of accelfleet's making. HyperPod's always are."""
+        return spec.kind != "eks" or any(place.built for place in self.pools.values())

@@ -9,7 +9,7 @@ from accelfleet.catalog import gce, tpu
 from accelfleet.catalog.kubernetes import is_at
 from accelfleet.catalog.machine import HardwareError
 from accelfleet.catalog.nodes import DEVICES
-from accelfleet.config.cluster import DRAIN, Taint
+from accelfleet.config.cluster import DRAIN, Taint, as_size
 from accelfleet.config.data import Json, at, items_at
 from accelfleet.config.gke.hardware import GPU_DRIVERS
 from accelfleet.config.gke.labels import NETWORK_PROFILE_LABEL
@@ -114,10 +114,6 @@ def as_recorded(inputs: Json) -> Live:
 
 def _own(labels: dict[str, str]) -> dict[str, str]:
     return {key: labels[key] for key in sorted(labels) if key != NETWORK_PROFILE_LABEL}
-
-
-def as_size(least: int, most: int) -> int | Json:
-    return most if least == most else {"min": least, "max": most}
 
 
 def topology_of(pool: Json) -> str | None:

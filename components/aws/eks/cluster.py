@@ -106,7 +106,7 @@ class EksCluster(KubernetesCluster[EksSpec]):
 
     def _built_groups(self) -> dict[str, Pool]:
         self.role = None
-        if not self._builds:
+        if not self.site.builds(self.spec):
             return {}
         spec, plane = self.spec, self.control_plane
         role_arn, ground = self._node_role("ec2.amazonaws.com", managed(self.aws, *_NODE_POLICIES))
