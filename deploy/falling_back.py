@@ -5,10 +5,10 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import cache, partial
 
 from accelfleet.clouds.errors import CloudError
 from accelfleet.config.data import Json, at
-from accelfleet.config.fleet import FleetSpec
 from accelfleet.deploy import recovery, swapping
 from accelfleet.deploy.draft import Draft, carrying, draft
 from accelfleet.deploy.engine.events import Event
@@ -45,6 +45,8 @@ class Descent:
         It ends when the pools that were asked for have stock. Raises GivenBack if some have none.
         """
         self._made, fleet, failure = made, made.loaded.fleet, None
+        self.left = cache(partial(State.of, self.engine.stack, fleet))
+        """The state as the stage's update left it. It is read once, when it is first needed."""
         if fleet.standing:
             self._trials.admit(fleet, made.steps, fleet.standing.unserved)
         with self._trials.watching() as watcher:
@@ -55,7 +57,7 @@ class Descent:
                     raise
                 failure = error
         if failure:
-            self._drop_the_unsent(fleet)
+            self._drop_the_unsent()
         try:
             self._trials.conclude(failed=bool(failure))
         except CloudError as error:
@@ -70,9 +72,9 @@ class Descent:
         if failure:
             raise failure
 
-    def _drop_the_unsent(self, fleet: FleetSpec) -> None:
+    def _drop_the_unsent(self) -> None:
         """A cluster that refused an update still tells of an earlier attempt."""
-        for resource, held in State.of(self.engine.stack, fleet).held:
+        for resource, held in self.left().held:
             trial = self._trials.all.get(held.name)
             if trial and trial.since is None and at(resource.outputs, "observed.error"):
                 del self._trials.all[held.name]
@@ -120,7 +122,7 @@ class Descent:
         gone = {name: trial.why for name, trial in self._trials.all.items() if trial.returned}
         for name in gone:
             del self._trials.all[name]
-        state = State.of(self.engine.stack, self._made.loaded.fleet)
+        state = self.left()
         urns = {
             resource.urn
             for resource, held in state.held

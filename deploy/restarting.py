@@ -88,7 +88,9 @@ def _descend(engine: Engine, made: Draft, dead: Mapping[str, Healed]) -> None:
         try:
             with descent.stage(made) as watch_for_stock:
                 once_locked = (partial(recheck, engine, made), watch_for_stock)
-                update.run(descent.engine, made, Stage(_targets(made, dead)), once_locked)
+                update.run(
+                    descent.engine, made, Stage(_targets(made, dead)), once_locked, descent.left
+                )
         except GivenBack:
             made = descent.move_on()
         else:

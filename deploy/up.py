@@ -57,7 +57,7 @@ def _run_stages(descent: Descent, made: Draft) -> None:
                     partial(_give_up_places_in_queues, engine, made, stage),
                     watch_for_stock,
                 )
-                update.run(engine, made, stage, once_locked)
+                update.run(engine, made, stage, once_locked, descent.left)
         if stage.swap:
             swapping.await_service(stage.swap, State.of(engine.stack, fleet), fleet, engine.emit)
         if stage.is_last:

@@ -32,9 +32,16 @@ from accelfleet.plan.work import tasks_of
 
 
 def run(
-    engine: Engine, made: Draft, stage: Stage, once_locked: Sequence[Callable[[], None]]
+    engine: Engine,
+    made: Draft,
+    stage: Stage,
+    once_locked: Sequence[Callable[[], None]],
+    left: Callable[[], State],
 ) -> None:
-    """Run a stage. Its program waits while `once_locked` are called, and ends if one raises."""
+    """Run a stage. Its program waits while `once_locked` are called, and ends if one raises.
+
+    If the update fails, `left` gives the state that it has left.
+    """
     targets, swap = stage.targets, stage.swap
     marks = swap.marks if swap else ()
     permit_file, stopped = Path(engine.env[permit.VARIABLE]), list[Exception]()
@@ -80,7 +87,7 @@ def run(
             raise StalePlan(
                 f"Pulumi tried a step that was not planned ({error})", "the rest of"
             ) from None
-        causes = [*_causes(engine, made.loaded.fleet, str(error)), *_left(made, listener)]
+        causes = [*_causes(left, made.loaded.fleet, str(error)), *_unapplied(made, listener)]
         raise _in_a_swap(DeployError("\n".join([str(error), *causes])), stage, engine) from None
     finally:
         if swap:
@@ -129,11 +136,11 @@ def cancel_waits(engine: Engine, fleet: FleetSpec, waiting: Sequence[Holding]) -
         engine.emit(Event("info", f"{holding.name} no longer waits for stock."))
 
 
-def _causes(engine: Engine, fleet: FleetSpec, report: str) -> list[str]:
+def _causes(left: Callable[[], State], fleet: FleetSpec, report: str) -> list[str]:
     """The cloud's own word on each pool and add-on that failed. A provider may only time out."""
     lines = []
     with suppress(CommandError, CloudError):
-        state = State.of(engine.stack, fleet)
+        state = left()
         failed = {record["urn"] for record in state.records if record.get("initErrors")}
         held = [(resource, one) for resource, one in state.held if resource.urn in failed]
         live = read_all(clouds_of(fleet), (one for _, one in held))
@@ -153,7 +160,7 @@ def _causes(engine: Engine, fleet: FleetSpec, report: str) -> list[str]:
     return lines
 
 
-def _left(made: Draft, listener: Listener) -> list[str]:
+def _unapplied(made: Draft, listener: Listener) -> list[str]:
     """The edits of the file that a failed update has, or may have, left out."""
     done = {step.urn for step in listener.results}
     names = [edit.text for edit in unfinished(made.plan.edits, made.steps, done)]
