@@ -156,16 +156,16 @@ def test_one_with_our_tags_needs_a_state_that_does_not_delete_it(build, monkeypa
     record = {"urn": "urn:pulumi:s::p::t::f-old", "type": FILESYSTEM.token}
     record["id"] = made["FileSystemId"]
     for state, said in [(None, "could not be read"), ([record], "for f-old and would delete it")]:
-        monkeypatch.setattr(process, "resources", lambda _, state=state: state)
+        monkeypatch.setattr(process, "state", lambda _, state=state: state and {"resources": state})
         with pytest.raises(pulumi.RunError, match=said):
             build(cluster(made))
     for state in ([], [record | {"retainOnDelete": True}]):
-        monkeypatch.setattr(process, "resources", lambda _, state=state: state)
+        monkeypatch.setattr(process, "state", lambda _, state=state: {"resources": state})
         build(cluster(made))
 
 
 def test_one_that_was_made_for_the_cluster_keeps_the_names_of_its_volumes(build, monkeypatch):
-    monkeypatch.setattr(process, "resources", lambda _: [])
+    monkeypatch.setattr(process, "state", lambda _: {})
     made = file_system("sg-12345678", Tags=[{"Key": CLUSTER_TAG, "Value": "f-c"}])
     volume = build(cluster(made, "eks")).named("PersistentVolume", "f-c.default")
     assert volume.inputs["metadata"]["name"] == "fsx.f-c.default"
