@@ -18,7 +18,7 @@ from accelfleet.sandbox.session import rehearse
 from support import warming
 from support.kube import control_plane, start_scheduler
 from support.kueue import start_managers
-from support.loopback import recall
+from support.loopback import brisk, recall, sdks
 from support.loopback.warm import SERVER
 from support.permitted import undocumented
 from support.rehearsal import Deployed, Rehearsal
@@ -37,6 +37,8 @@ os.environ.update(
     PULUMI_SKIP_UPDATE_CHECK="true",
 )
 recall.install(SERVER)
+brisk.install(SERVER)
+sdks.share_aws_models()
 gc.set_threshold(100_000)  # Each full collection would walk all of the SDKs' classes.
 prices.today = lambda: date(2026, 12, 15)  # Extended support makes a cost depend on the date.
 # A test that forgets the sandbox must not find a developer's own Google account.

@@ -5,7 +5,7 @@ its place among the engine's children. It lends the fork its arguments, variable
 streams, passes on signals, and ends as the fork does. If the stub is killed, so is the fork.
 """
 
-# ruff: noqa: PTH109, PTH120 - each stub would pay for the import of pathlib.
+# ruff: noqa: PTH104, PTH109, PTH120 - each stub would pay for the import of pathlib.
 
 import io
 import marshal
@@ -23,8 +23,7 @@ _SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 _SDKS = ("pulumi_aws.", "pulumi_gcp.", "pulumi_kubernetes.")
 _LIBRARIES = (
     *("boto3", "google.auth.transport.requests", "google.cloud.tpu_v2", "lightkube"),
-    *("pip._internal.cli.main", "pip._internal.commands.list", "pulumi.dynamic"),
-    *("rich.console", "rich.table", "typer"),
+    *("pulumi.dynamic", "rich.console", "rich.table", "typer"),
 )
 
 
@@ -37,7 +36,9 @@ def _interpreter():
 def hand_over():
     """At start-up, have the server run this process if it can. This returns only if it cannot."""
     words = list(dropwhile(("-u", "-P").__contains__, sys.orig_argv[1:])) or [""]
-    modules = ["pulumi.dynamic", "pip", *["accelfleet.cli"] * (COMMAND in os.environ)]
+    if words[:3] == ["-m", "pip", "list"] and SERVER in os.environ:
+        _list_packages(words)
+    modules = ["pulumi.dynamic", *["accelfleet.cli"] * (COMMAND in os.environ)]
     if not (
         words[0].endswith("pulumi-language-python-exec")
         or (words[0] == "-m" and words[1] in modules)
@@ -61,12 +62,34 @@ def hand_over():
     os._exit(status)
 
 
+def _list_packages(words):
+    """The engine asks for them in each run. pip itself answers once for each installation."""
+    from zlib import crc32
+
+    kept = f"{os.environ.pop(SERVER)}-{crc32(repr([words, sys.prefix]).encode())}"
+    if not os.access(kept, os.R_OK):
+        import subprocess
+
+        with io.FileIO(draft := f"{kept}.{os.getpid()}", "w") as file:
+            if status := subprocess.call([sys.executable, *words], stdout=file):
+                os._exit(status)
+        os.rename(draft, kept)
+    with io.FileIO(kept) as file:
+        sys.stdout.buffer.write(file.readall())
+    sys.stdout.flush()
+    os._exit(0)
+
+
 def _preload():
     """Import what a deployment does. The command line's consoles read their variables at import."""
     import gc
     import importlib
     import pkgutil
     from types import ModuleType
+
+    import brisk
+    import recall
+    import sdks
 
     gc.disable()
     for name in ("components", "deploy", "dynamic_providers", "sandbox"):
@@ -77,7 +100,11 @@ def _preload():
                     hasattr(used, "outputs")  # An SDK's module is loaded at its first use.
     for name in _LIBRARIES:
         importlib.import_module(name)
-    importlib.import_module("recall").install(SERVER)
+    recall.install(SERVER)
+    brisk.install(SERVER)
+    sdks.share_aws_models()
+    sdks.read_aws_models()
+    sdks.drop_debug_lines()
     _build_models(sys.modules["pydantic"].BaseModel)
     gc.freeze()
     gc.enable()
