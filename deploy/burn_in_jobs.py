@@ -62,7 +62,8 @@ class Launcher:
         namespaces find each other by its label.
         """
         for one in self._holds():
-            if local_engines.has_ended((at(one, "metadata.annotations") or {}).get(_PROCESS, "")):
+            signed = (at(one, "metadata.annotations") or {}).get(_PROCESS, "")
+            if local_engines.signer_has_ended(signed):
                 self._delete_hold(one)
         pod = {"restartPolicy": "Never", "containers": [{"name": "none", "image": job.image}]}
         item = {

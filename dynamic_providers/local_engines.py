@@ -1,4 +1,4 @@
-"""Notes of the engines that ran here, which tell this machine's locks from those of a namesake.
+"""Notes of the processes that ran here, which tell this machine's locks from those of a namesake.
 
 A lock gives only a hostname, a process id and a time. Containers can share a hostname and still
 not see each other's processes.
@@ -6,6 +6,7 @@ not see each other's processes.
 
 import json
 import os
+import re
 import socket
 import threading
 import time
@@ -42,18 +43,35 @@ def space() -> str:
 
 
 def signature() -> str:
-    """Text that names this process, and that no process of another machine has."""
-    return f"{_machine()} {os.getpid()}"
+    """Text that names this process now. It leaves the note without which none is taken for dead."""
+    note(os.environ, [os.getpid()], now := time.time())
+    return f"{digest(socket.gethostname())} {os.getpid()} {now:.0f}"
 
 
-def has_ended(signed: str) -> bool:
+def signer_has_ended(signed: str) -> bool:
     """Whether the process with this signature ran here, and no longer does."""
-    machine, _, pid = signed.partition(" ")
-    return machine == _machine() and pid.isdecimal() and not psutil.pid_exists(int(pid))
+    found = re.fullmatch(rf"{digest(socket.gethostname())} (\d+) (\d+)", signed)
+    return bool(found and has_ended(os.environ, int(found[1]), int(found[2])))
 
 
-def _machine() -> str:
-    return digest([socket.gethostname(), space()])
+def has_ended(env: Mapping[str, str], pid: int, seen: float) -> bool:
+    """Whether a process that ran on a host of our name at that time is known to have ended.
+
+    One that we do not see may be alive in another container, or on a clone of this machine.
+    """
+    if not ran_here(env, pid, seen):
+        return False
+    try:
+        process = psutil.Process(pid)
+        # A process that is much younger has only inherited the number.
+        younger = process.create_time() > seen + 60
+        return process.status() == psutil.STATUS_ZOMBIE or (
+            younger and "pulumi" not in process.name()
+        )
+    except psutil.NoSuchProcess:
+        return True
+    except psutil.AccessDenied:
+        return False
 
 
 def _text(path: str) -> str:

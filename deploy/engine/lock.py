@@ -88,18 +88,5 @@ def _is_brief(holder: re.Match[str]) -> bool:
 
 
 def _dead(holder: re.Match[str], env: Mapping[str, str]) -> bool:
-    """A process that we do not see may be alive in another container with our hostname."""
     pid, since = int(holder["pid"]), datetime.fromisoformat(holder["since"]).timestamp()
-    if holder["host"] != socket.gethostname() or not local_engines.ran_here(env, pid, since):
-        return False
-    try:
-        process = psutil.Process(pid)
-        # A process that is much younger than the lock has only inherited the number.
-        younger = process.create_time() > since + 60
-        return process.status() == psutil.STATUS_ZOMBIE or (
-            younger and "pulumi" not in process.name()
-        )
-    except psutil.NoSuchProcess:
-        return True
-    except psutil.AccessDenied:
-        return False
+    return holder["host"] == socket.gethostname() and local_engines.has_ended(env, pid, since)
