@@ -9,7 +9,8 @@ from accelfleet.deploy import DeployError, healing
 from accelfleet.deploy.engine.state import State
 from accelfleet.plan import swaps
 from accelfleet.sandbox.gcp import tpu
-from support.world import Engine, Killed, queue_by_hand, queued
+from support.payloads import queued
+from support.world import Engine, Killed, queue_by_hand
 
 SPOT = queued(spot={}, node={"metadata": {"startup-script": "ls"}})
 

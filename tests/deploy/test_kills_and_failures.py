@@ -14,7 +14,7 @@ from accelfleet.sandbox import record
 from accelfleet.sandbox.aws.resources import NODE_GROUPS
 from accelfleet.sandbox.faults import inject
 from accelfleet.sandbox.store import Store
-from support import world
+from support import payloads
 from support.rehearsal import Deployed
 
 DYNAMIC = "pulumi-python:dynamic/accelfleet:"
@@ -281,7 +281,7 @@ def test_under_plain_pulumi_edits_spare_dependents_and_a_replacement_deletes_the
     (rehearsal.folder / "__main__.py").write_text(PROGRAM)
 
     def up(request, fails=False):
-        requests = {"cluster": request, "quota": world.quota(None), "tpu": world.queued()}
+        requests = {"cluster": request, "quota": payloads.quota(None), "tpu": payloads.queued()}
         (rehearsal.folder / "requests.json").write_text(json.dumps(requests))
         result = rehearsal.run("pulumi", "up", "--yes", "--skip-preview", status=None)
         # The status of a failure differs from one engine to the next.
@@ -291,14 +291,16 @@ def test_under_plain_pulumi_edits_spare_dependents_and_a_replacement_deletes_the
         return result.stdout
 
     rehearsal.run("pulumi", "stack", "init", "dev")
-    up(world.cluster())
+    up(payloads.cluster())
     assert "hush-hush" not in rehearsal.run("pulumi", "stack", "export").stdout
-    forbidden = world.cluster(world.group("h100", machine="ml.p5e.48xlarge"))
+    forbidden = payloads.cluster(payloads.group("h100", machine="ml.p5e.48xlarge"))
     assert "Add a pool under a new name" in up(forbidden, fails=True)
     inject(store(rehearsal), "rollback-update", "train")
-    assert "InService (Lifecycle scripts" in up(world.cluster(world.group("h100", 3)), fails=True)
+    assert "InService (Lifecycle scripts" in up(
+        payloads.cluster(payloads.group("h100", 3)), fails=True
+    )
     assert len(objects(rehearsal, "compute-quota")) == 1
-    up(world.cluster(VpcConfig={"SecurityGroupIds": ["sg-2"], "Subnets": ["subnet-3"]}))
+    up(payloads.cluster(VpcConfig={"SecurityGroupIds": ["sg-2"], "Subnets": ["subnet-3"]}))
     (cluster,) = objects(rehearsal, "cluster")
     old, new = objects(rehearsal, "compute-quota")
     assert (old["status"], new["spec"]["ClusterArn"]) == ("Deleted", cluster["arn"])

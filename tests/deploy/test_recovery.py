@@ -23,7 +23,8 @@ from accelfleet.dynamic_providers import local_engines
 from accelfleet.kinds import interrupted
 from accelfleet.kinds.gcp import search
 from accelfleet.plan.status.models import PoolQuota
-from support.world import Engine, cluster, group, queued, quota
+from support.payloads import cluster, group, queued, quota
+from support.world import Engine
 
 HERE = socket.gethostname()
 

@@ -10,19 +10,9 @@ from accelfleet.dynamic_providers.scheduler_policy import SchedulerPolicyAdapter
 from accelfleet.kinds.hyperpod import fields as hyperpod_fields
 from accelfleet.kinds.hyperpod.holdings import GROUP_LISTS
 from accelfleet.sandbox.faults import FAULTS
+from support.payloads import PARENT, cluster, group, policy, queued, quota
 from support.tools import ROOT
-from support.world import (
-    MODEL,
-    PARENT,
-    Engine,
-    cluster,
-    group,
-    judge_sagemaker,
-    policy,
-    queue_by_hand,
-    queued,
-    quota,
-)
+from support.world import MODEL, Engine, judge_sagemaker, queue_by_hand
 
 
 def members(*shapes):

@@ -4,16 +4,8 @@ import pytest
 from pulumi.output import UNKNOWN
 
 from accelfleet.clouds.errors import CloudError
-from support.world import (
-    CONTINUOUS,
-    ROLE,
-    Refused,
-    cluster,
-    group,
-    resize_by_hand,
-    sizes,
-    tags,
-)
+from support.payloads import CONTINUOUS, ROLE, cluster, group, tags
+from support.world import Refused, resize_by_hand, sizes
 
 KARPENTER = {
     **CONTINUOUS,

@@ -11,7 +11,8 @@ from accelfleet.clouds.errors import CloudError
 from accelfleet.kinds.holding import Holding
 from accelfleet.kinds.hyperpod import holdings, nodes
 from accelfleet.sandbox.sagemaker.echo import identities
-from support.world import CONTINUOUS, cluster, group, sizes
+from support.payloads import CONTINUOUS, cluster, group
+from support.world import sizes
 
 CPU = group("cpu", 1, "ml.m5.4xlarge")
 SOLD_OUT = r"sold out: We currently do not have sufficient capacity to launch new ml\.p5"

@@ -4,15 +4,8 @@ import pytest
 
 from accelfleet.clouds.errors import CloudError
 from accelfleet.sandbox.server import Reply
-from support.world import (
-    CONTINUOUS,
-    ROLE,
-    Engine,
-    cluster,
-    group,
-    resize_by_hand,
-    sizes,
-)
+from support.payloads import CONTINUOUS, ROLE, cluster, group
+from support.world import Engine, resize_by_hand, sizes
 
 
 def test_a_cluster_that_never_worked_is_replaced_without_consent(world, engine):

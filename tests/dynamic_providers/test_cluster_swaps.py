@@ -9,7 +9,8 @@ import pytest
 from accelfleet.clouds.errors import CloudError
 from accelfleet.dynamic_providers import permit
 from accelfleet.sandbox.sagemaker.echo import groups
-from support.world import CONTINUOUS, Engine, Killed, World, cluster, group, sizes
+from support.payloads import CONTINUOUS, cluster, group
+from support.world import Engine, Killed, World, sizes
 
 MODES = pytest.mark.parametrize("mode", [{}, CONTINUOUS], ids=["classic", "continuous"])
 HEAD = group("head", 1, "ml.m5.xlarge", SlurmConfig={"NodeType": "Controller"})

@@ -14,7 +14,8 @@ from pulumi.dynamic.dynamic import serialize_provider
 
 from accelfleet.clouds.errors import CloudError
 from accelfleet.dynamic_providers import forecast
-from support.world import ROLE, Engine, Killed, cluster, group, policy, queued, quota, tags
+from support.payloads import ROLE, cluster, group, policy, queued, quota, tags
+from support.world import Engine, Killed
 
 SAGEMAKER = ["HyperPodCluster", "SchedulerPolicy", "ComputeQuota"]
 STORED = ["cluster", "cluster-scheduler-config", "compute-quota", "queued-resource"]

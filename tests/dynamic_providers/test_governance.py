@@ -6,7 +6,8 @@ import pytest
 from pulumi.output import UNKNOWN
 
 from accelfleet.clouds.errors import CloudError
-from support.world import Engine, cluster, policy, quota
+from support.payloads import cluster, policy, quota
+from support.world import Engine
 
 KINDS = pytest.mark.parametrize(
     ("kind", "make", "name"),

@@ -10,17 +10,8 @@ from pulumi.output import UNKNOWN
 
 from accelfleet.dynamic_providers import process as pulumi_engine
 from accelfleet.dynamic_providers.ownership import NAMES, backend_mark, marked_as_ours
-from support.world import (
-    Engine,
-    Killed,
-    Refused,
-    cluster,
-    group,
-    policy,
-    queue_by_hand,
-    queued,
-    quota,
-)
+from support.payloads import cluster, group, policy, queued, quota
+from support.world import Engine, Killed, Refused, queue_by_hand
 
 KINDS = ["HyperPodCluster", "SchedulerPolicy", "ComputeQuota", "QueuedResource"]
 NEW_NETWORK = {"VpcConfig": {"SecurityGroupIds": [UNKNOWN], "Subnets": [UNKNOWN]}}

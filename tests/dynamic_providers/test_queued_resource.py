@@ -9,7 +9,8 @@ from pulumi.output import UNKNOWN
 
 from accelfleet.clouds.errors import CloudError
 from accelfleet.dynamic_providers.queued_resource import as_label
-from support.world import PARENT, Engine, Killed, Refused, queue_by_hand, queued
+from support.payloads import PARENT, queued
+from support.world import Engine, Killed, Refused, queue_by_hand
 
 NODE = {
     "networkConfig": {"network": "ml", "enableExternalIps": True},

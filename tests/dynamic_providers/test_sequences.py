@@ -25,6 +25,7 @@ from hypothesis.stateful import (
 
 from accelfleet.clouds.errors import CloudError
 from accelfleet.sandbox.sagemaker.echo import groups as groups_in
+from support import payloads
 from support import world as w
 
 SEQUENCES = int(os.environ.get("ACCELFLEET_SEQUENCES", 12))
@@ -173,7 +174,9 @@ class Tagged(Sequence):
             if remove or key.startswith("accelfleet"):
                 self.world.aws.delete_tags(ResourceArn=self.engine.id, TagKeys=[key])
             else:
-                self.world.aws.add_tags(ResourceArn=self.engine.id, Tags=w.tags(**{key: "x"}))
+                self.world.aws.add_tags(
+                    ResourceArn=self.engine.id, Tags=payloads.tags(**{key: "x"})
+                )
 
     def check_tags(self, stored):
         assert self.tags.items() <= stored["tags"].items()
@@ -201,7 +204,7 @@ class Clusters(Tagged):
     faults = ["rollback-update", "stockout", "over-quota", "slow-role", "blocked-delete", "drift"]
 
     def populate(self):
-        self.world.aws.create_cluster(**w.cluster(name="fleet-train-2"))
+        self.world.aws.create_cluster(**payloads.cluster(name="fleet-train-2"))
         self.continuous, self.subnet = False, "subnet-1"
 
     def edit(self, data):
@@ -217,9 +220,9 @@ class Clusters(Tagged):
                 pool["MinInstanceCount"] = pool["InstanceCount"]
 
     def request(self):
-        return w.cluster(
-            *(w.group(name) | fields for name, fields in self.pools.items()),
-            Tags=w.tags(**self.tags),
+        return payloads.cluster(
+            *(payloads.group(name) | fields for name, fields in self.pools.items()),
+            Tags=payloads.tags(**self.tags),
             VpcConfig={"SecurityGroupIds": ["sg-1"], "Subnets": [self.subnet, "subnet-2"]},
             **self.recovery,
             **({"NodeProvisioningMode": "Continuous"} if self.continuous else {}),
@@ -229,7 +232,7 @@ class Clusters(Tagged):
     @rule()
     def add_a_group_by_hand(self):
         with suppress(ClientError):
-            theirs = w.group("theirs", 3, OnStartDeepHealthChecks=["InstanceConnectivity"])
+            theirs = payloads.group("theirs", 3, OnStartDeepHealthChecks=["InstanceConnectivity"])
             self.world.aws.update_cluster(ClusterName="fleet-train", InstanceGroups=[theirs])
         self.world.settle()
 
@@ -279,7 +282,8 @@ class Governed(Tagged):
 
     def populate(self):
         self.arn, other = (
-            self.world.aws.create_cluster(**w.cluster(name=name))["ClusterArn"] for name in "xy"
+            self.world.aws.create_cluster(**payloads.cluster(name=name))["ClusterArn"]
+            for name in "xy"
         )
         self.world.settle()
         self.populate_other(other)
@@ -306,13 +310,15 @@ class Policies(Governed):
     resource, kind, name = "SchedulerPolicy", "cluster-scheduler-config", "priorities"
 
     def populate_other(self, arn):
-        self.world.aws.create_cluster_scheduler_config(**w.policy(arn, "one"))
+        self.world.aws.create_cluster_scheduler_config(**payloads.policy(arn, "one"))
 
     def request(self):
         config = {"PriorityClasses": [{"Name": f"p{n}", "Weight": n} for n in range(self.number)]}
         config |= {"IdleResourceSharing": "Enabled"} if self.extra else {}
-        tags = w.tags(**self.tags)
-        return w.policy(self.arn, self.title, SchedulerConfig=config, Tags=tags, **self.fields)
+        tags = payloads.tags(**self.tags)
+        return payloads.policy(
+            self.arn, self.title, SchedulerConfig=config, Tags=tags, **self.fields
+        )
 
     def check(self, stored):
         super().check(stored)
@@ -326,12 +332,12 @@ class Quotas(Governed):
     resource, kind, name = "ComputeQuota", "compute-quota", "vision"
 
     def populate_other(self, arn):
-        self.world.aws.create_compute_quota(**w.quota(arn, Name="one"))
-        self.world.aws.create_compute_quota(**w.quota(self.arn, "speech"))
+        self.world.aws.create_compute_quota(**payloads.quota(arn, Name="one"))
+        self.world.aws.create_compute_quota(**payloads.quota(self.arn, "speech"))
 
     def request(self):
-        tags = w.tags(**self.tags)
-        request = w.quota(
+        tags = payloads.tags(**self.tags)
+        request = payloads.quota(
             self.arn, "vision", self.number, Name=self.title, Tags=tags, **self.fields
         )
         if self.extra:
@@ -351,7 +357,7 @@ class Requests(Sequence):
     faults = ["preempt", "stockout", "over-quota", "long-queue", "stuck-provisioning"]
 
     def populate(self):
-        w.queue_by_hand(self.world, w.queued("fleet-sweep-2"))
+        w.queue_by_hand(self.world, payloads.queued("fleet-sweep-2"))
 
     def edit(self, data):
         self.options = {"force_destroy": True, "wait_until_active": data.draw(st.booleans())}
@@ -359,7 +365,7 @@ class Requests(Sequence):
         self.metadata = data.draw(st.sampled_from([{}, {}, {"metadata": {"startup-script": "ls"}}]))
 
     def request(self):
-        return w.queued(node=self.metadata, **self.tier)
+        return payloads.queued(node=self.metadata, **self.tier)
 
     def holdings(self, running):
         return {

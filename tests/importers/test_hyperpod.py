@@ -23,7 +23,7 @@ from accelfleet.sandbox.sagemaker import api as sagemaker
 from accelfleet.sandbox.session import open_store
 from support.in_process import opener
 from support.mocks import registered
-from support.world import ROLE, group, tags
+from support.payloads import ROLE, group, tags
 
 REGION = "us-west-2"
 ONE, TWO, THREE = (f"subnet-0000000{n}" for n in (1, 2, 3))

@@ -12,7 +12,8 @@ from accelfleet.config import parse_fleet
 from accelfleet.kinds.stock import ABSENT, Stock
 from accelfleet.sandbox.gcp import tpu
 from accelfleet.sandbox.gcp import wire as gcp_wire
-from support.world import CONTINUOUS, cluster, group, queue_by_hand, queued, sizes
+from support.payloads import CONTINUOUS, cluster, group, queued
+from support.world import queue_by_hand, sizes
 
 POOLS = {
     "h100": {"machine": "ml.p5.48xlarge", "nodes": 3, "zone": "usw2-az1"},

@@ -2,7 +2,8 @@
 
 import pytest
 
-from support.world import Engine, World, cluster
+from support.payloads import cluster
+from support.world import Engine, World
 
 
 @pytest.fixture

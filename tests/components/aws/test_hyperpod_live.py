@@ -11,7 +11,7 @@ from accelfleet.components.aws.hyperpod.cluster import PINNED_TAG
 from accelfleet.components.aws.hyperpod.controllers import topology_off
 from accelfleet.kinds.hyperpod.holdings import groups_of
 from accelfleet.sandbox.session import open_store
-from support.world import ROLE, cluster, group, tags
+from support.payloads import ROLE, cluster, group, tags
 
 HEAD = "head: {machine: ml.m5.large, nodes: 1, role: controller}"
 GPUS = "p: {machine: ml.g5.xlarge, nodes: 2}"

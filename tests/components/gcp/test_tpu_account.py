@@ -20,8 +20,9 @@ from accelfleet.plan.guard import edits, ledger
 from accelfleet.plan.guard.losses import compare
 from accelfleet.plan.steps import resources_of
 from support.mocks import registered
+from support.payloads import PARENT, queued
 from support.tools import ROOT
-from support.world import PARENT, Engine, Refused, World, queue_by_hand, queued
+from support.world import Engine, Refused, World, queue_by_hand
 
 V5P = {"tpu": "v5p-32"}
 OURS = "tpu-own@acme.iam.gserviceaccount.com"

@@ -8,7 +8,7 @@ from accelfleet.components.aws import survey
 from accelfleet.sandbox.aws.resources import CLUSTERS, NODE_GROUPS
 from accelfleet.sandbox.faults import inject
 from accelfleet.sandbox.session import open_store
-from support.world import CONTINUOUS, cluster, group, tags
+from support.payloads import CONTINUOUS, cluster, group, tags
 
 PLAN = "arn:aws:sagemaker:us-west-2:123456789012:training-plan/spring"
 EACH = "Maximum number instances allowed per SageMaker HyperPod cluster"
