@@ -3,9 +3,13 @@
 from collections.abc import Iterator
 from contextlib import ExitStack
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Annotated
+
+import typer
 
 from accelfleet.cli.console import Failure, Status, columns, print_json, warn
+from accelfleet.cli.find import Regions
+from accelfleet.cli.options import Fleet, Json, Stack
 from accelfleet.config.file.errors import printable
 
 if TYPE_CHECKING:
@@ -14,6 +18,40 @@ if TYPE_CHECKING:
     from accelfleet.config.fleet import FleetSpec
 
 _MARK = "~"
+
+
+def cost(
+    fleet: Fleet,
+    live: Annotated[
+        bool, typer.Option("--live", help="Get today's prices from the clouds.")
+    ] = False,
+    sandbox: Annotated[
+        bool,
+        typer.Option("--sandbox", help="Use a simulated cloud, for --live and for `fallbacks`."),
+    ] = False,
+    as_json: Json = False,
+    stack: Stack = None,
+) -> None:
+    """Show what a fleet costs, by pool and by team.
+
+    Prices are list prices in US dollars. It exits 4 if the fleet is over its budget.
+    """
+    print_cost(fleet, live, stack, sandbox, as_json)
+
+
+def where(
+    name: Annotated[str, typer.Argument(metavar="NAME", help="Such as h100, v6e or p5.48xlarge.")],
+    cloud: Annotated[str | None, typer.Option(metavar="aws|gcp", help="Only this cloud.")] = None,
+    regions: Regions = None,
+    as_json: Json = False,
+) -> None:
+    """Show which zones sell an accelerator or machine, cheapest first."""
+    from accelfleet.plan.where import BadSearch
+
+    try:
+        print_offers(name, cloud, tuple(regions or ()), as_json)
+    except BadSearch as error:
+        raise Failure(str(error), Status.BAD_INPUT) from None
 
 
 def print_cost(fleet: Path, live: bool, stack: str | None, sandbox: bool, as_json: bool) -> None:
