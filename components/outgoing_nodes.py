@@ -16,7 +16,6 @@ from accelfleet.dynamic_providers import process
 from accelfleet.dynamic_providers.ownership import this_stack
 from accelfleet.kinds import read_all
 from accelfleet.kinds.holding import Holding
-from accelfleet.kinds.hyperpod.live import with_owed
 from accelfleet.plan.guard import naming
 from accelfleet.plan.guard.losses import totals
 from accelfleet.plan.steps import parents_of, resources_of
@@ -39,7 +38,7 @@ def surplus(fleet: FleetSpec, deployment: Json) -> Iterator[Holding]:
     held = [
         one
         for resource in resources
-        for one in kinds.recorded(with_owed(clouds, resource), parents)
+        for one in kinds.recorded(kinds.with_owed(clouds, resource), parents)
         if one.sort.role in ("pool", "request") and not one.retained
     ]
     wanted = {name: size[1] for name, size in totals(kinds.declared(fleet)).items()} if held else {}

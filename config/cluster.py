@@ -4,7 +4,7 @@ import re
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping
 from functools import cache
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, TypeAdapter
 
@@ -238,3 +238,11 @@ class ClusterSpec(Named):
     def warnings_in(self, name: str, cloud: Any, labels: Mapping[str, str]) -> Iterator[Problem]:
         """Warnings that need the cloud block. A path that starts with `/` is the fleet's."""
         yield from ()
+
+    def home_zone(self, cloud: Any) -> str | None:
+        """Where a pool goes that names no zone. None if that is decided as it is deployed."""
+        return None
+
+    def leaves_filesystem(self, pool: str, moved: Self) -> bool:
+        """Whether a pool, as it is in `moved`, may be in another zone than the file system."""
+        return False

@@ -37,6 +37,9 @@ class Descent:
         self.engine = replace(engine, emit=self._trials.hear)
         """The stages must run on this, which tells when a pool has been asked for."""
         self._attempts: dict[str, list[Attempt]] = defaultdict(list)
+        self._made: Draft
+        self.left: Callable[[], State]
+        """The state as the stage's update left it. It is read once, when it is first needed."""
 
     @contextmanager
     def stage(self, made: Draft) -> Iterator[Callable[[], None]]:
@@ -46,7 +49,6 @@ class Descent:
         """
         self._made, fleet, failure = made, made.loaded.fleet, None
         self.left = cache(partial(State.of, self.engine.stack, fleet))
-        """The state as the stage's update left it. It is read once, when it is first needed."""
         if fleet.standing:
             self._trials.admit(fleet, made.steps, fleet.standing.unserved)
         with self._trials.watching() as watcher:

@@ -13,7 +13,7 @@ from accelfleet.plan.exported import outputs_of
 def with_owed(clouds: Clouds, state: State) -> State:
     """The state with the groups that a swap has yet to delete. They are billed until they go."""
     owing = {
-        (resource.urn, resource.id): kinds.of(one).with_owed(clouds, resource).inputs
+        (resource.urn, resource.id): kinds.with_owed(clouds, resource).inputs
         for resource, one in state.held
         if one.sort.role == "cluster" and any(kinds.of(one).dropped(resource))
     }

@@ -118,6 +118,12 @@ def read_all(clouds: Clouds, holdings: Iterable[Holding]) -> dict[HoldingKey, Li
     return {holding.key: live for holding, live in found if live}
 
 
+def with_owed(clouds: Clouds, resource: Resource) -> Resource:
+    """A resource of the state with the groups that run in it, those yet to be deleted included."""
+    sort = native(resource.type)
+    return KIND_OF[sort].with_owed(clouds, resource) if sort else resource
+
+
 def lists_nodes(holding: Holding) -> bool:
     return any(kind.listed is holding.sort for kind in KINDS)
 

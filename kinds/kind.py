@@ -81,8 +81,8 @@ class Kind:
     """For `in_cluster` pools: each that a cluster has, whoever made it, by its name there."""
     dropped: Callable[[Resource], Iterable[str]] = _nothing
     """Those of a cluster's groups that the stack has yet to delete."""
-    with_owed: Callable[[Clouds, Resource], Resource] = _not_offered
-    """A cluster that has such groups, with its groups as they run."""
+    with_owed: Callable[[Clouds, Resource], Resource] = lambda _, resource: resource
+    """A cluster that may have such groups, with its groups as they run."""
     backups: Callable[[Clouds, Holding], Iterable[str]] = _nothing
     """The ids of the backups that the cloud took as it deleted a holding."""
 

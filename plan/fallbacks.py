@@ -6,7 +6,6 @@ from datetime import datetime
 from enum import Enum, auto
 
 from accelfleet import kinds
-from accelfleet.config.aws.cluster import AwsClusterSpec
 from accelfleet.config.choices import Obtainable
 from accelfleet.config.data import Json
 from accelfleet.config.fleet import FleetSpec
@@ -165,9 +164,8 @@ def zones_of(fleet: FleetSpec, name: str, choice: Obtainable) -> set[str]:
     keys, home = vars(choice), fleet.clusters.get(name.partition("/")[0])
     if named := {keys["zone"], *keys.get("zones", ())} - {None}:
         return named
-    if isinstance(home, AwsClusterSpec) or not fleet.gcp:
-        return set()
-    return {home.home_zone(fleet.gcp) if home else fleet.gcp.zone}
+    default = fleet.gcp and (home.home_zone(fleet.gcp) if home else fleet.gcp.zone)
+    return {default} if default else set()
 
 
 def listed(fleet: FleetSpec) -> Iterator[Choice]:
@@ -204,13 +202,8 @@ def _changes(name: str, written: FleetSpec, other: FleetSpec) -> Iterator[str]:
         yield f"it holds {slots[1]} slots in place of {slots[0]}"
     if new.capacity == "spot" != old.capacity:
         yield "the cloud can take its nodes back"
-    first, cluster = written.clusters[home], other.clusters[home]
-    if isinstance(first, AwsClusterSpec) and isinstance(cluster, AwsClusterSpec):
-        pools = first.all_pools[key], cluster.all_pools[key]
-        was_in, zones = (set(pool.named_zones.values()) for pool in pools)
-        stored = cluster.filesystem and {cluster.filesystem.zone or min(was_in, default=None)}
-        if stored and zones != was_in and zones != stored:
-            yield "the file system may be in another zone, which is slower and is billed by the GB"
+    if written.clusters[home].leaves_filesystem(key, other.clusters[home]):
+        yield "the file system may be in another zone, which is slower and is billed by the GB"
 
 
 def aligned(old: FleetSpec, new: FleetSpec, moved: Mapping[str, str]) -> tuple[Json, list[Loss]]:

@@ -11,7 +11,7 @@ from pulumi_kubernetes.core import v1
 from accelfleet.components.aws import timeouts
 from accelfleet.components.cluster import refusal
 from accelfleet.components.composing import composable
-from accelfleet.config.aws.cluster import Filesystem
+from accelfleet.config.aws.filesystem import Filesystem
 from accelfleet.config.base import Problem
 from accelfleet.config.data import Json
 from accelfleet.kinds.aws import backups

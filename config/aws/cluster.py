@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, field_validator
 
@@ -11,6 +11,7 @@ from accelfleet.catalog import ec2, ec2_zones
 from accelfleet.catalog.ec2 import Ec2Type
 from accelfleet.catalog.machine import HardwareError
 from accelfleet.catalog.nodes import NodeShape
+from accelfleet.config.aws.filesystem import Filesystem
 from accelfleet.config.aws.network import AwsNetwork, Zone
 from accelfleet.config.aws.settings import AwsSettings, Region, RoleArn, label_problems
 from accelfleet.config.base import Count, Problem, Spec, shaped, shown
@@ -43,9 +44,6 @@ PolicyArn = Annotated[
         "arn:aws:iam::123456789012:policy/name",
     ),
     INPUT,
-]
-FilesystemId = Annotated[
-    str, shaped(r"fs-[0-9a-f]{8,18}", "a file system's id", "fs-0123456789abcdef0"), INPUT
 ]
 _WRITTEN = {
     "on-demand": "on-demand",
@@ -95,63 +93,6 @@ Capacity = Annotated[
     AwsCapacity,
     BeforeValidator(_capacity, json_schema_input_type=Literal["on-demand", "spot"] | AwsCapacity),
 ]
-
-
-def _unsold(size_gib: int, throughput: int) -> Iterator[Problem]:
-    if size_gib != 1200 and (size_gib % 2400 or not size_gib):
-        enough = 1200 if size_gib < 1200 else -(-size_gib // 2400) * 2400
-        yield Problem(
-            ("size_gib",),
-            f"FSx sells 1200 GiB or a multiple of 2400, not {size_gib}. Use {enough}.",
-        )
-    if throughput not in (125, 250, 500, 1000):
-        message = f"FSx does not sell {throughput} MB/s. Use 125, 250, 500 or 1000."
-        yield Problem(("throughput",), message)
-
-
-class Lustre(Spec):
-    """The size and speed of an FSx for Lustre file system."""
-
-    size_gib: Count
-    """1200, or a multiple of 2400. It can only grow."""
-    throughput: Count = 250
-    """MB/s for each TiB: 125, 250, 500 or 1000."""
-
-    def problems(self) -> Iterator[Problem]:
-        return _unsold(self.size_gib, self.throughput)
-
-
-class Filesystem(Spec):
-    """FSx for Lustre: mounted at /fsx on Slurm, and the volume claim `fsx` on Kubernetes."""
-
-    SHOWN = "zone existing"
-
-    size_gib: Count | None = None
-    """For a new file system: 1200, or a multiple of 2400."""
-    throughput: Count = 250
-    """MB/s for each TiB: 125, 250, 500 or 1000."""
-    zone: Zone | None = None
-    """Default: beside the largest pool, when the file system is made."""
-    final_backup: bool = True
-    """Take a backup, which is billed, when it is deleted or replaced."""
-    existing: FilesystemId | None = None
-    """Your own file system's id, in place of the other keys. It needs `network.subnets`."""
-
-    def problems(self) -> Iterator[Problem]:
-        if self.existing:
-            for key in (key for key, value in self if value is not None and key != "existing"):
-                if key in self.model_fields_set:
-                    yield Problem(
-                        (key,),
-                        f"`{key}` is for a new file system, and accelfleet only mounts "
-                        f"{self.existing}. Remove it, or write `{key}: null` in a file that "
-                        "extends this one.",
-                    )
-        elif self.size_gib is None:
-            message = "Give `size_gib` for a new file system, or `existing` with the id of yours."
-            yield Problem((), message)
-        else:
-            yield from _unsold(self.size_gib, self.throughput)
 
 
 class AwsPool(Obtainable, Named):
@@ -298,6 +239,11 @@ class AwsClusterSpec(ClusterSpec):
     def their_filesystem(self) -> str | None:
         """The id of the user's own, if the cluster mounts one."""
         return self.filesystem.existing if self.filesystem else None
+
+    def leaves_filesystem(self, pool: str, moved: Self) -> bool:
+        was, now = (set(one.all_pools[pool].named_zones.values()) for one in (self, moved))
+        stored = moved.filesystem and {moved.filesystem.zone or min(was, default=None)}
+        return bool(stored) and now not in (was, stored)
 
     def path_of(self, pool: str) -> tuple[str, str]:
         return ("pools", pool)

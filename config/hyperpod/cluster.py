@@ -10,7 +10,8 @@ from pydantic import Field
 from accelfleet.catalog import hyperpod
 from accelfleet.catalog.ec2 import Ec2Type
 from accelfleet.catalog.nodes import OBSERVABILITY, Deduction
-from accelfleet.config.aws.cluster import AwsClusterSpec, Lustre
+from accelfleet.config.aws.cluster import AwsClusterSpec
+from accelfleet.config.aws.filesystem import Lustre
 from accelfleet.config.aws.kubernetes import Chart, KubernetesClusterSpec
 from accelfleet.config.aws.settings import AwsSettings
 from accelfleet.config.base import Count, LocalPath, Name, Overrides, Problem, api_shape, shaped

@@ -13,7 +13,8 @@ from accelfleet.catalog import ec2
 from accelfleet.catalog.ec2 import Ec2Type
 from accelfleet.catalog.machine import nearest
 from accelfleet.catalog.nodes import DEVICES, NodeShape, hyperpod_node, slurm_node
-from accelfleet.config.aws.cluster import AwsPool, Lustre
+from accelfleet.config.aws.cluster import AwsPool
+from accelfleet.config.aws.filesystem import Lustre
 from accelfleet.config.aws.kubernetes import KubernetesPool
 from accelfleet.config.aws.network import SubnetId
 from accelfleet.config.base import (

@@ -86,7 +86,7 @@ def _report(
     stints: defaultdict[str, list[Stint]] = defaultdict(list)
     for stint in records.stints(since, until):
         stints[stint.pool].append(stint)
-    pools, teams, doubted = [], [], []
+    pools, teams, shared = [], [], []
     keys, begun = {*stints, *(key for key in called if not key.startswith("teams/"))}, start < now
     for key in keys if begun else ():
         spans = records.spans(key, since, until)
@@ -101,7 +101,7 @@ def _report(
         rows = list(_teams(sums, name, unit, called, edges))
         pools.append(_pool(sums, name, unit, terms, rows, edges))
         teams += rows
-        doubted += [name] * any(one.strangers for one in within)
+        shared += [name] * any(one.strangers for one in within)
     owner = records.owner
     report = UsageReport(
         fleet=owner.fleet,
@@ -114,7 +114,7 @@ def _report(
         pools=sorted(pools, key=lambda row: row.pool),
         notes=[],
     )
-    return report.model_copy(update={"notes": list(_notes(report, sorted(doubted)))})
+    return report.model_copy(update={"notes": list(_notes(report, sorted(shared)))})
 
 
 def _rounded(amount: float) -> float:
@@ -199,7 +199,9 @@ def percent(share: float) -> str:
     return f"{int(share * 1000 + 1e-6) / 10:g}%"
 
 
-def _notes(report: UsageReport, doubted: Sequence[str]) -> Iterator[str]:
+def _notes(report: UsageReport, shared: Sequence[str]) -> Iterator[str]:
+    """`shared` are the pools on which other queues may have run jobs."""
+
     def about(pools: Iterable[str], sentence: str) -> list[str]:
         each = list(dict.fromkeys(pools))
         more = f" and {len(each) - _NAMED} more" if each[_NAMED:] else ""
@@ -239,7 +241,7 @@ def _notes(report: UsageReport, doubted: Sequence[str]) -> Iterator[str]:
         "Those hours count as used, and the teams share what the pool did cost.",
     )
     yield from about(
-        doubted, "Other queues ran jobs that may have been on {}, so less may have been idle there."
+        shared, "Other queues ran jobs that may have been on {}, so less may have been idle there."
     )
     yield from about(
         (one.pool for one in pools if one.dollars is None),

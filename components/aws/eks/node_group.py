@@ -1,6 +1,6 @@
 """One pool of plain EKS: a managed node group and its launch template."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from datetime import UTC, datetime, timedelta
 
 import pulumi
@@ -86,20 +86,11 @@ class Pool(pulumi.ComponentResource):
     def _start_at(self, child: str, start: datetime, nodes: Range) -> None:
         """Have Auto Scaling fill the pool when its reservation begins, and so is first paid for."""
 
-        def when(_: str) -> str:
+        def when() -> datetime:
             # AWS refuses a time that has passed, as it may have while the cluster was made.
-            return f"{max(start, datetime.now(UTC) + _SOON):{_TIME}}"
+            return max(start, datetime.now(UTC) + _SOON)
 
-        autoscaling.Schedule(
-            f"{child}.start",
-            autoscaling_group_name=self.autoscaling_group,
-            scheduled_action_name="accelfleet-start",
-            start_time=self.autoscaling_group.apply(when),
-            min_size=nodes.min,
-            max_size=nodes.max,
-            desired_capacity=nodes.first,
-            opts=pulumi.ResourceOptions(parent=self, delete_before_replace=True),
-        )
+        self._schedule(child, "start", when, nodes)
 
     def _end_at(self, child: str, end: datetime, waiting: bool) -> None:
         """Have Auto Scaling empty the pool when it expires, whether or not anything of ours runs.
@@ -107,21 +98,27 @@ class Pool(pulumi.ComponentResource):
         The maximum goes too, so that Cluster Autoscaler cannot fill it again. Only EKS refuses 0.
         """
 
-        def when(_: str) -> str:
+        def when() -> datetime:
             # The time may pass while the cluster is made. It then comes after a start that is late.
             now = datetime.now(UTC)
             latest_start = now + _SOON + timedelta(minutes=1)
             in_time = end > (latest_start if waiting else now + _ON_THE_WAY)
-            return f"{end if in_time else latest_start:{_TIME}}"
+            return end if in_time else latest_start
 
+        self._schedule(child, "end", when, None)
+
+    def _schedule(
+        self, child: str, action: str, when: Callable[[], datetime], nodes: Range | None
+    ) -> None:
+        """Set the sizes at a time, which is worked out once the group exists. None empties it."""
         autoscaling.Schedule(
-            f"{child}.end",
+            f"{child}.{action}",
             autoscaling_group_name=self.autoscaling_group,
-            scheduled_action_name="accelfleet-end",
-            start_time=self.autoscaling_group.apply(when),
-            min_size=0,
-            max_size=0,
-            desired_capacity=0,
+            scheduled_action_name=f"accelfleet-{action}",
+            start_time=self.autoscaling_group.apply(lambda _: f"{when():{_TIME}}"),
+            min_size=nodes.min if nodes else 0,
+            max_size=nodes.max if nodes else 0,
+            desired_capacity=nodes.first if nodes else 0,
             opts=pulumi.ResourceOptions(parent=self, delete_before_replace=True),
         )
 

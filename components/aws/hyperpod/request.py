@@ -7,7 +7,7 @@ import pulumi
 
 from accelfleet.components.aws.hyperpod.adopted import ADOPTED_TAG, keeping_theirs
 from accelfleet.components.aws.hyperpod.scripts import LifecycleScripts
-from accelfleet.config.aws.cluster import Lustre
+from accelfleet.config.aws.filesystem import Lustre
 from accelfleet.config.base import merge
 from accelfleet.config.cluster import SYSTEM_POOL
 from accelfleet.config.data import Json

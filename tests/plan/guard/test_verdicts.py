@@ -9,7 +9,7 @@ from pydantic import BaseModel
 from accelfleet import kinds
 from accelfleet.components import Fleet
 from accelfleet.config import FleetSpec, load_fleet
-from accelfleet.config.aws.cluster import Filesystem
+from accelfleet.config.aws.filesystem import Filesystem
 from accelfleet.config.eks.cluster import EksPoolSpec, EksSpec
 from accelfleet.config.gke.cluster import GkeSpec
 from accelfleet.config.gke.pool import GkePoolSpec
