@@ -4,7 +4,7 @@ import re
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping
 from functools import cache
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, TypeAdapter
 
@@ -243,6 +243,6 @@ class ClusterSpec(Named):
         """Where a pool goes that names no zone. None if that is decided as it is deployed."""
         return None
 
-    def leaves_filesystem(self, pool: str, moved: Self) -> bool:
+    def leaves_filesystem(self, pool: str, moved: Any) -> bool:
         """Whether a pool, as it is in `moved`, may be in another zone than the file system."""
         return False
