@@ -101,6 +101,7 @@ def _snapshot() -> Any:
     return json.loads(SNAPSHOT.read_bytes())
 
 
+@cache
 def lookup(name: str) -> Ec2Type:
     """The snapshot's entry for a name in any letter case, with or without `ml.`."""
     plain = name.lower().removeprefix("ml.")

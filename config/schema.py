@@ -2,6 +2,7 @@
 
 import ast
 import inspect
+from functools import cache
 from itertools import pairwise
 from typing import Any
 
@@ -85,6 +86,7 @@ class _Described(GenerateJsonSchema):
         return described
 
 
+@cache
 def _docstrings(model: type) -> dict[str, str]:
     found = {}
     for pair in pairwise(ast.iter_child_nodes(ast.parse(inspect.getsource(model)).body[0])):
