@@ -13,6 +13,7 @@ from accelfleet.config.file.loader import parse_fleet
 from accelfleet.plan import cost
 from accelfleet.sandbox import faults, record
 from accelfleet.sandbox.session import open_store
+from support.loopback.warm import COMMAND
 from support.tools import ROOT
 
 sys.path.append(str(ROOT / "scripts"))
@@ -31,15 +32,20 @@ class Live:
         self.env = rehearsal.env | {"PYTHONPATH": path}
         self.store = open_store(self.folder / "sandbox")
 
-    def start(self, *words):
+    def start(self, *words, **variables):
         pipes = dict.fromkeys(("stdin", "stdout"), subprocess.PIPE)
         command = [sys.executable, "-m", "live", "--sandbox", *words]
         return subprocess.Popen(
-            command, cwd=self.top, env=self.env, text=True, start_new_session=True, **pipes
+            command,
+            cwd=self.top,
+            env=self.env | variables,
+            text=True,
+            start_new_session=True,
+            **pipes,
         )
 
     def run(self, *words, status=0, answer="y\n"):
-        with self.start(*words) as process:
+        with self.start(*words, **{COMMAND: "1"}) as process:
             try:
                 said = process.communicate(answer, timeout=600)[0]
             finally:

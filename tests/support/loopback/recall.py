@@ -1,13 +1,14 @@
-"""Give the engine's last answer again, when it is asked to print a state that has not changed.
+"""Give the engine's last answer again, to its version or to a state that has not changed.
 
-Each Pulumi command spends up to 0.4 s on starting and on deriving its key. An answer is kept only
-for the same command, folder, passphrase and bytes of state, so every new one is the engine's own.
+Each Pulumi command spends up to 0.4 s on starting and on deriving its key. A state's answer is kept
+only for the same command, folder, passphrase and bytes, so every new one is the engine's own.
 """
 
 import hashlib
 import os
 import pickle
-from functools import wraps
+import shutil
+from functools import partial, wraps
 from pathlib import Path
 
 from pulumi.automation import PulumiCommand
@@ -19,37 +20,42 @@ _READS = (["stack", "export"], ["stack", "output"])
 
 def install(variable):
     """This works only while that variable names a path, beside which the answers are kept."""
-    run, ask = PulumiCommand.run, process._ask
+    find, run, ask = PulumiCommand.__init__, PulumiCommand.run, process._ask
 
-    def recalled(words, cwd, env, answer):
-        key = words[:2] in _READS and variable in os.environ and _key(words, cwd, env)
-        if not key:
+    def recalled(key_of, answer):
+        if not (key := variable in os.environ and key_of()):
             return answer()
         file = Path(os.environ[variable]).with_name(key)
         if file.exists():
             return pickle.loads(file.read_bytes())
-        if (found := answer()) is not None and key == _key(words, cwd, env):
+        if (found := answer()) is not None and key == key_of():
             draft = file.with_suffix(f".{os.urandom(8).hex()}")
             draft.write_bytes(pickle.dumps(found))
             draft.replace(file)
         return found
 
+    @wraps(find)
+    def finding(command, *args, **kwargs):
+        key = hashlib.sha256(repr([shutil.which("pulumi"), args, kwargs]).encode()).hexdigest
+        vars(command).update(recalled(key, lambda: find(command, *args, **kwargs) or vars(command)))
+
     @wraps(run)
     def running(command, args, cwd, env, *rest, **more):
-        answer = lambda: run(command, args, cwd, env, *rest, **more)  # noqa: E731
-        return recalled([*args, command.command, "run"], cwd, os.environ | dict(env), answer)
+        key = partial(_key, [*args, command.command, "run"], cwd, os.environ | dict(env))
+        return recalled(key, partial(run, command, args, cwd, env, *rest, **more))
 
     @wraps(ask)
     def asking(engine, env, *words):
-        return recalled([*words, engine.exe()], engine.cwd(), env, lambda: ask(engine, env, *words))
+        key = partial(_key, [*words, engine.exe()], engine.cwd(), env)
+        return recalled(key, partial(ask, engine, env, *words))
 
-    PulumiCommand.run, process._ask = running, asking
+    PulumiCommand.__init__, PulumiCommand.run, process._ask = finding, running, asking
 
 
 def _key(words, cwd, env):
-    """None unless the state is in a folder, and holds still while it is read."""
+    """None unless this reads a state that is in a folder, and that holds still meanwhile."""
     url = env.get("PULUMI_BACKEND_URL", "")
-    if not url.startswith("file:///"):
+    if words[:2] not in _READS or not url.startswith("file:///"):
         return None
     settings = sorted(item for item in env.items() if item[0].startswith("PULUMI_CONFIG_PASS"))
     whole = hashlib.sha256(repr([words, str(cwd), url, settings]).encode())

@@ -20,7 +20,6 @@ SERVER = "ACCELFLEET_TEST_SERVER"
 COMMAND = "ACCELFLEET_TEST_COMMAND"
 """Set where a command may be forked too. A test that sends one a signal needs the real process."""
 _SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
-_SDKS = ("pulumi_aws.", "pulumi_gcp.", "pulumi_kubernetes.")
 _LIBRARIES = (
     *("boto3", "google.auth.transport.requests", "google.cloud.tpu_v2", "lightkube"),
     *("pulumi.dynamic", "rich.console", "rich.table", "typer"),
@@ -38,7 +37,7 @@ def hand_over():
     words = list(dropwhile(("-u", "-P").__contains__, sys.orig_argv[1:])) or [""]
     if words[:3] == ["-m", "pip", "list"] and SERVER in os.environ:
         _list_packages(words)
-    modules = ["pulumi.dynamic", *["accelfleet.cli"] * (COMMAND in os.environ)]
+    modules = ["pulumi.dynamic", *["accelfleet.cli", "live"] * (COMMAND in os.environ)]
     if not (
         words[0].endswith("pulumi-language-python-exec")
         or (words[0] == "-m" and words[1] in modules)
@@ -85,7 +84,6 @@ def _preload():
     import gc
     import importlib
     import pkgutil
-    from types import ModuleType
 
     import brisk
     import recall
@@ -95,16 +93,14 @@ def _preload():
     for name in ("components", "deploy", "dynamic_providers", "sandbox"):
         package = importlib.import_module(f"accelfleet.{name}")
         for found in pkgutil.walk_packages(package.__path__, f"{package.__name__}."):
-            for used in list(vars(importlib.import_module(found.name)).values()):
-                if isinstance(used, ModuleType) and used.__name__.startswith(_SDKS):
-                    hasattr(used, "outputs")  # An SDK's module is loaded at its first use.
+            sdks.load_resources(importlib.import_module(found.name))
     for name in _LIBRARIES:
         importlib.import_module(name)
     recall.install(SERVER)
     brisk.install(SERVER)
     sdks.share_aws_models()
     sdks.read_aws_models()
-    sdks.drop_debug_lines()
+    sdks.spare_each_resource()
     _build_models(sys.modules["pydantic"].BaseModel)
     gc.freeze()
     gc.enable()
