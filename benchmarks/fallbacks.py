@@ -58,7 +58,7 @@ def seconds_for_up(folder: Path, pools: int, fault: str | None) -> float:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=5)
     cases = [(1, None), *((pools, fault) for fault in FAULTS for pools in (1, 10))]
     with tempfile.TemporaryDirectory() as folder:
         # The cases take turns, so that a noisy minute falls on all.
@@ -66,12 +66,14 @@ def main() -> None:
             [seconds_for_up(Path(folder), *case) for case in cases]
             for _ in range(parser.parse_args().rounds)
         ]
-    seconds = dict(zip(cases, map(statistics.median, zip(*rounds, strict=True)), strict=True))
+    runs = dict(zip(cases, map(sorted, zip(*rounds, strict=True)), strict=True))
+    seconds = {case: statistics.median(each) for case, each in runs.items()}
     stocked, missed = seconds[1, None], False
     print(f"up with stock: {stocked:.1f} s")
     for fault, meaning in FAULTS.items():
         one, ten = seconds[1, fault], seconds[10, fault]
         print(f"{meaning}. Past three choices: {one:.1f} s; ten pools: {ten:.1f} s")
+        print("  each run of ten pools:", ", ".join(f"{run:.1f} s" for run in runs[10, fault]))
         for ratio, target in zip((one / stocked, ten / one), TARGETS, strict=True):
             print(f"  ratio: {ratio:.2f} (target: at most {target})")
             missed |= ratio > target
