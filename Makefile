@@ -18,7 +18,7 @@ test: install
 	$(MAKE) -j2 lint suite
 
 quick: style
-	"$(BIN)/pytest" -n 2 --dist worksteal -m "not engine and not judge" $(ARGS)
+	"$(BIN)/pytest" -n 2 --dist worksteal -m "not engine and not judge and not long" $(ARGS)
 
 # Engine tests spend some of their time waiting, so four workers suit two cores too.
 suite: install judges

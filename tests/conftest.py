@@ -39,6 +39,7 @@ os.environ.update(
 recall.install(SERVER)
 brisk.install(SERVER)
 sdks.share_aws_models()
+sdks.spare_each_resource()
 gc.set_threshold(100_000)  # Each full collection would walk all of the SDKs' classes.
 prices.today = lambda: date(2026, 12, 15)  # Extended support makes a cost depend on the date.
 # A test that forgets the sandbox must not find a developer's own Google account.
@@ -52,7 +53,7 @@ for variable in (
 
 
 # A test gets each mark if it uses one of these fixtures, directly or through another fixture.
-MARKS = {"engine": {"deployed", "rehearsal"}, "judge": {"judges", "kube"}}
+MARKS = {"engine": {"deployed", "rehearsal"}, "judge": {"judges", "kube"}, "long": {"offline"}}
 _KUBE, _ENDS_KUBE, _WARM = ExitStack(), pytest.StashKey(), ExitStack()
 
 

@@ -45,6 +45,7 @@ def test_validate_loads_neither_pulumi_nor_a_cloud_sdk():
     assert not imported & {"pulumi", "botocore", "google", "grpc"}
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("own", "foreign"), [("aws", {"pulumi_gcp", "google.cloud"}), ("gcp", {"pulumi_aws", "boto3"})]
 )
@@ -185,7 +186,7 @@ def test_the_guard_that_keeps_every_rehearsal_on_loopback_is_armed(offline):
         ("where", "h1000", 2),
     ],
 )
-def test_a_command_answers_alike_with_and_without_its_parser(command, argument, status, offline):
+def test_a_command_takes_its_argument_after_two_dashes_too(command, argument, status, offline):
     direct = offline.accelfleet(command, argument, status=status)
     parsed = offline.accelfleet(command, "--", argument, status=status)
     assert (direct.stdout, direct.stderr) == (parsed.stdout, parsed.stderr)

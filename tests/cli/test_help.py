@@ -51,6 +51,7 @@ def test_flags_take_nothing_and_values_are_named():
     assert run("up").stderr.startswith("Usage: accelfleet up FLEET [OPTIONS]\n")
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("example", [each for path in paths() for each in examples(path)])
 def test_each_example_runs_or_if_it_needs_a_stack_parses(example, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

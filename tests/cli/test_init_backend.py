@@ -16,6 +16,7 @@ from accelfleet.sandbox.projects import twin
 KEY = "awskms://alias/state?region=us-west-2"
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     "url",
     [

@@ -33,6 +33,8 @@ from support.composed import (
     in_a_fleet,
 )
 
+pytestmark = pytest.mark.long
+
 
 def values_of(case):
     found = []

@@ -194,6 +194,7 @@ JUNK = [None, "", "x", "-1", 0, 10**12, 1.5, True, [], ["x"], [{}], {}, {"x": No
 EXAMPLES = [path.read_text() for path in sorted(STACKS.glob("*.yaml"))]
 
 
+@pytest.mark.long
 @settings(max_examples=200, derandomize=True, deadline=None, database=None)
 @given(st.sampled_from(EXAMPLES), st.data())
 def test_no_edit_crashes_the_loader(example, data):

@@ -391,6 +391,7 @@ def test_a_read_or_a_write_that_fails_spoils_only_its_own_row(expired, word, fai
     assert stack.expire() == released(failing)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("name", ["train/burst", "lab/notebooks", "tpu_requests/pair"])
 def test_a_run_that_stops_at_any_call_is_finished_by_the_next(expired, monkeypatch, name):
     """To the cloud, a run whose later calls all fail is one that was killed."""

@@ -234,6 +234,7 @@ def kill_at_each_call(world, stack, run):
         assert stack.states() == {}
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("edit", [None, queued()], ids=["destroy", "replacement"])
 def test_what_a_killed_run_was_removing_is_not_brought_back(world, stack, edit):
     def removal(engine):
@@ -244,6 +245,7 @@ def test_what_a_killed_run_was_removing_is_not_brought_back(world, stack, edit):
         assert world.writes() == []
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("then", ["heal", "up", "destroy"])
 def test_a_killed_heal_leaks_nothing(world, stack, then):
     def healing_(engine):

@@ -24,6 +24,7 @@ teams: {red: {quota: {c/own: 2}}}
 """
 
 
+@pytest.mark.engine
 def test_sizes_reservations_and_an_unreachable_cluster(cloud, tmp_path, monkeypatch):
     file, start = tmp_path / "fleet.yaml", datetime.now(UTC)
     file.write_text(FLEET)

@@ -79,6 +79,7 @@ def test_a_retained_object_survives_and_its_stack_resumes_it(case):
     assert (case.engine.id, case.world.writes()) == (first, [])
 
 
+@pytest.mark.long
 @EVERY
 @pytest.mark.parametrize("then", ["up", "up without recovery", "destroy"])
 def test_a_kill_at_every_call_of_a_create_neither_doubles_nor_orphans(case, then):

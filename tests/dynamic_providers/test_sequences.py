@@ -28,6 +28,8 @@ from accelfleet.sandbox.sagemaker.echo import groups as groups_in
 from support import payloads
 from support import world as w
 
+pytestmark = pytest.mark.long
+
 SEQUENCES = int(os.environ.get("ACCELFLEET_SEQUENCES", 12))
 TIMEOUTS = {"create_timeout": 10, "update_timeout": 10, "delete_timeout": 10}
 EVERYWHERE = ["fail-create", "throttle", "server-error", "lost-reply", "fail", "vanish", "clear"]

@@ -18,6 +18,8 @@ from support.printed import pod_of
 from support.sharing import job
 from support.tools import SLOW, STACKS
 
+pytestmark = pytest.mark.long
+
 RESEARCH = load_fleet(STACKS / "research.yaml")
 PROGRAM = "trap 'exit 9' TERM; until [ -s status ]; do sleep 0.1; done; read n <status; exit $n"
 

@@ -121,6 +121,7 @@ def test_a_wrong_name_or_what_a_cloud_cannot_do_is_bad_input(running):
         fleet.stack.replace_node(head, [head])
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("name", "pool", "pages"),
     # Of the cloud's list and of Kubernetes', and on GKE of the launch times too.

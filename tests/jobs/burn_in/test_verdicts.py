@@ -30,6 +30,7 @@ def expected(made):
     return {name: "fail" if name in made.faults else "pass" for name in made.names}
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("machine", [MARKED, UNMARKED])
 def test_exactly_the_bad_nodes_are_named_in_three_rounds(machine):
     for count in SIZES[machine == UNMARKED :]:

@@ -25,6 +25,8 @@ from accelfleet.sandbox.session import rehearse
 from support.stepped import recorded, steps_between
 from support.tools import ROOT
 
+pytestmark = pytest.mark.long
+
 AWS = "name: f\naws: {region: us-west-2, preflight: warn}\n"
 GCP = "name: f\ngcp: {project: acme-ml, zone: us-central1-a, preflight: warn}\n"
 FLEETS = {
