@@ -243,6 +243,6 @@ class ClusterSpec(Named):
         """Where a pool goes that names no zone. None if that is decided as it is deployed."""
         return None
 
-    def leaves_filesystem(self, pool: str, moved: Any) -> bool:
+    def leaves_filesystem(self, pool: str, moved: "ClusterSpec") -> bool:
         """Whether a pool, as it is in `moved`, may be in another zone than the file system."""
         return False

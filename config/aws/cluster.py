@@ -240,7 +240,8 @@ class AwsClusterSpec(ClusterSpec):
         """The id of the user's own, if the cluster mounts one."""
         return self.filesystem.existing if self.filesystem else None
 
-    def leaves_filesystem(self, pool: str, moved: Any) -> bool:
+    def leaves_filesystem(self, pool: str, moved: ClusterSpec) -> bool:
+        assert isinstance(moved, AwsClusterSpec)  # No choice changes the kind.
         was, now = (set(one.all_pools[pool].named_zones.values()) for one in (self, moved))
         stored = moved.filesystem and {moved.filesystem.zone or min(was, default=None)}
         return bool(stored) and now not in (was, stored)

@@ -36,18 +36,19 @@ def install(variable):
 
     @wraps(find)
     def finding(command, *args, **kwargs):
-        key = hashlib.sha256(repr([shutil.which("pulumi"), args, kwargs]).encode()).hexdigest
-        vars(command).update(recalled(key, lambda: find(command, *args, **kwargs) or vars(command)))
+        key_of = hashlib.sha256(repr([shutil.which("pulumi"), args, kwargs]).encode()).hexdigest
+        found = recalled(key_of, lambda: find(command, *args, **kwargs) or vars(command))
+        vars(command).update(found)
 
     @wraps(run)
     def running(command, args, cwd, env, *rest, **more):
-        key = partial(_key, [*args, command.command, "run"], cwd, os.environ | dict(env))
-        return recalled(key, partial(run, command, args, cwd, env, *rest, **more))
+        key_of = partial(_key, [*args, command.command, "run"], cwd, os.environ | dict(env))
+        return recalled(key_of, partial(run, command, args, cwd, env, *rest, **more))
 
     @wraps(ask)
     def asking(engine, env, *words):
-        key = partial(_key, [*words, engine.exe()], engine.cwd(), env)
-        return recalled(key, partial(ask, engine, env, *words))
+        key_of = partial(_key, [*words, engine.exe()], engine.cwd(), env)
+        return recalled(key_of, partial(ask, engine, env, *words))
 
     PulumiCommand.__init__, PulumiCommand.run, process._ask = finding, running, asking
 
