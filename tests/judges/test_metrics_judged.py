@@ -1,6 +1,7 @@
 """promtool checks what `metrics` prints and the alerts in the docs. Kueue serves its own gauges."""
 
 import subprocess
+from contextlib import suppress
 
 import pytest
 import requests
@@ -84,13 +85,15 @@ def test_the_kueue_that_we_install_reports_quota_and_use(tmp_path, monkeypatch):
         spawn(name, *argv, **options)
 
     def gpus(name):
-        with requests.Session() as http:
+        """None until Kueue listens, which can be after it has admitted a job."""
+        with suppress(requests.ConnectionError), requests.Session() as http:
             http.trust_env = False
             token = {"Authorization": f"Bearer {kube.token}"}
             # Kueue signs this endpoint's certificate itself, in memory.
             text = http.get(f"https://{address}/metrics", headers=token, verify=False).text
-        wanted = {"cluster_queue": "red", "flavor": "h100", "resource": "nvidia.com/gpu"}.items()
-        return [s.value for s in series(text) if s.name == name and wanted <= s.labels.items()]
+            wanted = {"cluster_queue": "red", "flavor": "h100", "resource": "nvidia.com/gpu"}
+            named = [one for one in series(text) if one.name == name]
+            return [one.value for one in named if wanted.items() <= one.labels.items()]
 
     with control_plane(tmp_path) as kube:
         spawn = kube.spawn
