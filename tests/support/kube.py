@@ -20,6 +20,8 @@ from support.tools import judge
 
 _UNITS = {"m": Decimal("0.001"), "": 1, "k": 1000, "M": 10**6}
 _UNITS |= {"Ki": 2**10, "Mi": 2**20, "Gi": 2**30, "Ti": 2**40}
+_THRIFTY = {"GOGC": "400"}
+"""A judge that is written in Go trades memory for time."""
 _RBAC = "rbac.authorization.k8s.io"
 _GROUPS = ("accelfleet:team:red", "accelfleet:team:blue", "red@example.com", "strangers")
 
@@ -40,11 +42,12 @@ def free_port():
 
 
 def eventually(check, seconds=120):
-    """The first true value of `check()`."""
-    deadline = time.monotonic() + seconds
+    """The first true value of `check()`. The longer that takes, the less often it is asked."""
+    start = time.monotonic()
     while not (value := check()):
-        assert time.monotonic() < deadline, f"still false after {seconds} s"
-        time.sleep(0.02)
+        waited = time.monotonic() - start
+        assert waited < seconds, f"still false after {seconds} s"
+        time.sleep(min(0.02 + waited / 4, 0.3))
     return value
 
 
@@ -85,7 +88,7 @@ class Kube:
 
     def spawn(self, name, *argv, env=None):
         log = self._processes.enter_context((self.folder / f"{name}.log").open("w"))
-        process = subprocess.Popen(argv, stdout=log, stderr=log, env=env or {})
+        process = subprocess.Popen(argv, stdout=log, stderr=log, env=_THRIFTY | (env or {}))
         self._running[name] = self._processes.enter_context(process)
         self._processes.callback(process.kill)
 
@@ -250,6 +253,7 @@ def control_plane(folder, *apiserver_flags):
             f"--listen-client-urls={etcd}",
             f"--advertise-client-urls={etcd}",
             f"--listen-peer-urls={peer}",
+            "--unsafe-no-fsync",
         )
         kube.spawn(
             "kube-apiserver",

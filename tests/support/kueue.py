@@ -122,7 +122,7 @@ def _install(kube, program, release, *flags):
         f"--config={folder / 'config.yaml'}",
         "--zap-log-level=error",
         *flags,
-        env={"KUBECONFIG": str(kube.kubeconfig), "GOGC": "400"},
+        env={"KUBECONFIG": str(kube.kubeconfig)},
     )
     return objects
 
