@@ -30,7 +30,7 @@ os.environ.update(
     AWS_ACCESS_KEY_ID="dummy",
     AWS_SECRET_ACCESS_KEY="dummy",
     AWS_EC2_METADATA_DISABLED="true",
-    GOGC="400",  # The engine and the judges trade memory for time.
+    GOGC="400",  # The engine and its providers trade memory for time.
     GOOGLE_APPLICATION_CREDENTIALS=os.devnull,
     NO_GCE_CHECK="true",
     PULUMI_DISABLE_AUTOMATIC_PLUGIN_ACQUISITION="true",
@@ -82,9 +82,10 @@ def _server():
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_runtest_setup(item):
-    """The engine's Python processes are forked from a server."""
+    """Commands and the engine's Python processes are forked from a server."""
     os.environ.pop(SERVER, None)
-    if item.get_closest_marker("engine") and sys.platform == "linux":
+    starts_python = "offline" in item.fixturenames or item.get_closest_marker("engine")
+    if starts_python and sys.platform == "linux":
         os.environ[SERVER] = _server()
 
 

@@ -3,8 +3,12 @@
 import inspect
 import re
 from contextlib import suppress
+from functools import cache
 from types import ModuleType
+from typing import get_args
 
+import botocore.client
+import botocore.hooks
 import botocore.loaders
 import botocore.session
 
@@ -13,14 +17,28 @@ _SERVICES = ("autoscaling", "ec2", "eks", "iam", "sagemaker", "service-quotas", 
 
 
 def share_aws_models():
-    """Let all of botocore's sessions use the API models that one of them has read."""
-    read, build = {}, botocore.loaders.Loader.__init__
+    """Let all of botocore's sessions use the API models and methods that one of them has made."""
+    _share(botocore.loaders.Loader, "_cache")
+    _share(botocore.hooks.EventAliaser, "_alias_name_cache")
+    made, make = {}, botocore.client.ClientCreator._create_methods
 
-    def sharing(loader, *args, **kwargs):
-        build(loader, *args, **kwargs)
-        loader._cache = read
+    def methods(creator, model):
+        if (key := (model.service_name, model.api_version)) not in made:
+            made[key] = make(creator, model)
+        return dict(made[key])
 
-    botocore.loaders.Loader.__init__ = sharing
+    botocore.client.ClientCreator._create_methods = methods
+
+
+def _share(cls, attribute):
+    """Give every instance the same dictionary, where each would fill one of its own."""
+    shared, build = {}, cls.__init__
+
+    def sharing(instance, *args, **kwargs):
+        build(instance, *args, **kwargs)
+        setattr(instance, attribute, shared)
+
+    cls.__init__ = sharing
 
 
 def read_aws_models():
@@ -34,15 +52,22 @@ def read_aws_models():
 
 def load_resources(module):
     """Load the SDKs' modules that one of ours uses, and the type hints of what it makes."""
-    from pulumi import _types
-
     for name, used in list(vars(module).items()):
         if isinstance(used, ModuleType) and used.__name__.startswith(_PROVIDERS):
             hasattr(used, "outputs")  # An SDK's module is loaded at its first use.
-            made = tuple(re.findall(rf"\b{name}\.([A-Z]\w+)\(", inspect.getsource(module)))
-            for key in dir(used):
-                if key.startswith(made) and _types.is_input_type(one := getattr(used, key)):
-                    _types.input_type_types(one)
+            for made in re.findall(rf"\b{name}\.([A-Z]\w+)\(", inspect.getsource(module)):
+                _load_hints(getattr(used, made))
+                _load_hints(getattr(used, f"{made}Args", None))
+
+
+@cache
+def _load_hints(hint):
+    """Pulumi's SDK keeps the types of a class's properties once it has resolved them."""
+    from pulumi import _types
+
+    is_theirs = isinstance(hint, type) and hint.__module__.startswith(_PROVIDERS)
+    for part in _types._types_from_py_properties(hint).values() if is_theirs else get_args(hint):
+        _load_hints(part)
 
 
 def spare_each_resource():

@@ -22,7 +22,7 @@ COMMAND = "ACCELFLEET_TEST_COMMAND"
 _SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 _LIBRARIES = (
     *("boto3", "google.auth.transport.requests", "google.cloud.tpu_v2", "lightkube"),
-    *("pulumi.dynamic", "rich.console", "rich.table", "typer"),
+    *("google.oauth2.credentials", "pulumi.dynamic", "rich.console", "rich.table", "typer"),
 )
 
 
@@ -55,10 +55,9 @@ def hand_over():
             return
         for number in _SIGNALS:
             signal.signal(number, lambda number, _: os.kill(int(fork), number))
-        status = int(server.recv(32) or 70)
-    if status < 0:
-        os.kill(os.getpid(), signal.SIGKILL)
-    os._exit(status)
+        if status := server.recv(32):
+            os._exit(int(status))
+    os.kill(os.getpid(), signal.SIGKILL)
 
 
 def _list_packages(words):
@@ -132,18 +131,19 @@ def _accept(path):
     os._exit(0)
 
 
-def _watch(stub, fork, streams):
-    import select
+def _end_with(stub):
+    """Have the kernel kill this process when the stub is gone, and tell the stub how this ends."""
+    import fcntl
 
-    for stream in streams:
-        os.close(stream)
-    try:
-        stub.send(b"%d" % fork)
-        if stub in select.select([stub, os.pidfd_open(fork)], [], [])[0]:
-            os.kill(fork, signal.SIGKILL)
-        stub.send(b"%d" % os.waitstatus_to_exitcode(os.waitpid(fork, 0)[1]))
-    finally:
-        os._exit(0)
+    def telling(status, leave=os._exit):
+        stub.send(b"%d" % status)
+        leave(status)
+
+    os._exit = telling
+    fcntl.fcntl(stub, fcntl.F_SETOWN, os.getpid())
+    fcntl.fcntl(stub, fcntl.F_SETSIG, signal.SIGKILL)
+    fcntl.fcntl(stub, fcntl.F_SETFL, os.O_ASYNC)
+    stub.send(b"%d" % os.getpid())
 
 
 def _become(variables, folder, stub_pid, streams):
@@ -201,9 +201,7 @@ def serve(path):
     interpreter, words, variables, folder, sys.path[:], stub_pid = marshal.loads(message)
     if interpreter != _interpreter():
         os._exit(0)
-    if fork := os.fork():
-        _watch(stub, fork, streams)
-    stub.close()
+    _end_with(stub)
     _become(variables, folder, stub_pid, streams)
     status = _run(words)
     # Python's own exit would go on to free all that the server has loaded, page by page.
