@@ -23,14 +23,14 @@ from support.loopback.warm import SERVER
 from support.permitted import undocumented
 from support.rehearsal import Deployed, Rehearsal
 from support.sharing import releases
-from support.tools import STACKS
+from support.tools import GO_SETTINGS, STACKS
 
 os.environ["PATH"] += os.pathsep + str(Path(sys.executable).parent)
 os.environ.update(
+    GO_SETTINGS,
     AWS_ACCESS_KEY_ID="dummy",
     AWS_SECRET_ACCESS_KEY="dummy",
     AWS_EC2_METADATA_DISABLED="true",
-    GOGC="400",  # The engine and its providers trade memory for time.
     GOOGLE_APPLICATION_CREDENTIALS=os.devnull,
     NO_GCE_CHECK="true",
     PULUMI_DISABLE_AUTOMATIC_PLUGIN_ACQUISITION="true",

@@ -16,12 +16,10 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
-from support.tools import judge
+from support.tools import GO_SETTINGS, judge
 
 _UNITS = {"m": Decimal("0.001"), "": 1, "k": 1000, "M": 10**6}
 _UNITS |= {"Ki": 2**10, "Mi": 2**20, "Gi": 2**30, "Ti": 2**40}
-_THRIFTY = {"GOGC": "400"}
-"""A judge that is written in Go trades memory for time."""
 _RBAC = "rbac.authorization.k8s.io"
 _GROUPS = ("accelfleet:team:red", "accelfleet:team:blue", "red@example.com", "strangers")
 
@@ -88,7 +86,7 @@ class Kube:
 
     def spawn(self, name, *argv, env=None):
         log = self._processes.enter_context((self.folder / f"{name}.log").open("w"))
-        process = subprocess.Popen(argv, stdout=log, stderr=log, env=_THRIFTY | (env or {}))
+        process = subprocess.Popen(argv, stdout=log, stderr=log, env=GO_SETTINGS | (env or {}))
         self._running[name] = self._processes.enter_context(process)
         self._processes.callback(process.kill)
 

@@ -22,7 +22,7 @@ from support.tofu_inputs import (
     translate,
 )
 from support.tofu_server import Server
-from support.tools import JUDGES, judge
+from support.tools import GO_SETTINGS, JUDGES, judge
 
 PROVIDERS = {"aws": "aws", "gcp": "google"}
 PATIENCE = 300
@@ -70,6 +70,7 @@ class Workspace:
         needs = {"required_providers": {provider: {"source": self.source}}}
         self.write("versions", {"terraform": needs})
         self._environment = {
+            **GO_SETTINGS,
             "AWS_ACCESS_KEY_ID": AWS_CALLER,
             "AWS_SECRET_ACCESS_KEY": "dummy",
             "AWS_SHARED_CREDENTIALS_FILE": str(folder / "credentials"),
@@ -77,7 +78,6 @@ class Workspace:
             "AWS_ENDPOINT_URL": server.url,
             "AWS_MAX_ATTEMPTS": "3",  # Under load, Go may close a connection that it still reads.
             "GCE_METADATA_HOST": server.url.removeprefix("http://"),
-            "GOGC": "400",
             "GOOGLE_APPLICATION_CREDENTIALS": str(folder / "default.json"),
             "HOME": str(folder),
             "HTTP_PROXY": server.url,
