@@ -22,8 +22,9 @@ from accelfleet.sandbox.kubernetes.api import CORDONS
 from accelfleet.sandbox.session import open_store
 from support.burning import MARKED, Hardware, fleet_data, log_of, verdicts
 from support.in_process import opener
+from support.kube import eventually
 from support.owners import Eks, Gke
-from support.queueing import KUEUE, Queue, eventually
+from support.queueing import KUEUE, Queue
 from support.tools import SLOW, STACKS
 
 CLASSES = ("scheduling.k8s.io/v1", "PriorityClass")

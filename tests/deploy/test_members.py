@@ -15,8 +15,9 @@ from accelfleet.config.file.loader import parse_fleet
 from accelfleet.deploy import BadRequest, DeployError
 from accelfleet.deploy.members import TeamMember
 from support import pages
+from support.kube import eventually
 from support.mocks import registered
-from support.queueing import KUEUE, Queue, eventually
+from support.queueing import KUEUE, Queue
 from support.renaming import new, renamed
 from support.sharing import objects_of
 

@@ -10,7 +10,8 @@ from accelfleet.config.cluster import DRAIN
 from accelfleet.config.file.loader import parse_fleet
 from accelfleet.deploy.nodes import AT_WORK
 from accelfleet.plan.nodes import jobs_by_node
-from support.queueing import Queue, eventually
+from support.kube import eventually
+from support.queueing import Queue
 
 
 def fleet(fit_nodes, drain):

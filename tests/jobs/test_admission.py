@@ -15,8 +15,8 @@ from accelfleet.config.teams import FIT_ANNOTATION
 from accelfleet.jobs.job import plan
 from accelfleet.jobs.options import JobError, Wish
 from accelfleet.jobs.queues.objects import amounts
-from support.kube import Refused
-from support.queueing import KUEUE, PROVISIONING, Queue, eventually
+from support.kube import Refused, eventually
+from support.queueing import KUEUE, PROVISIONING, Queue
 from support.sharing import objects_of, team_queues
 from support.tools import EXAMPLES, STACKS
 

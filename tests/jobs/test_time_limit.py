@@ -9,7 +9,8 @@ from accelfleet.deploy.members import TeamMember
 from accelfleet.jobs.job import plan
 from accelfleet.jobs.notes import notes
 from accelfleet.jobs.options import JobError, Wish
-from support.queueing import Queue, eventually
+from support.kube import eventually
+from support.queueing import Queue
 from support.sharing import job
 
 LABEL = "kueue.x-k8s.io/max-exec-time-seconds"

@@ -11,9 +11,9 @@ from prometheus_client.parser import text_string_to_metric_families
 from accelfleet.config.file.loader import parse_fleet
 from accelfleet.plan.metrics import GAUGES, PREFIX, Metrics, MetricSample
 from support import pages
-from support.kube import control_plane, free_port
+from support.kube import control_plane, eventually, free_port
 from support.kueue import start_managers
-from support.queueing import Queue, eventually
+from support.queueing import Queue
 from support.sharing import releases
 from support.tools import ROOT, built
 

@@ -3,7 +3,7 @@
 import time
 
 from accelfleet.config.teams import hosts_per_slice
-from support import kube as control_plane
+from support.kube import eventually
 from support.sharing import job, objects_of, team_queues
 
 KUEUE = "kueue.x-k8s.io/v1beta2"
@@ -19,11 +19,6 @@ _OF_A_JOB = [
 ]
 # Each before those that it names.
 _OF_A_FLEET = ["ClusterQueue", "Cohort", "AdmissionCheck", "ResourceFlavor", "Topology"]
-
-
-def eventually(check):
-    """These checks list whole namespaces, so they are made less often."""
-    return control_plane.eventually(lambda: check() or time.sleep(0.15))
 
 
 def next_second():
