@@ -4,7 +4,6 @@ import os
 import sys
 from contextlib import ExitStack
 from datetime import date
-from functools import cache
 from pathlib import Path
 from unittest import mock
 
@@ -40,7 +39,7 @@ recall.install(SERVER)
 brisk.install(SERVER)
 sdks.share_aws_models()
 sdks.spare_each_resource()
-gc.set_threshold(100_000)  # Each full collection would walk all of the SDKs' classes.
+gc.set_threshold(500_000)
 prices.today = lambda: date(2026, 12, 15)  # Extended support makes a cost depend on the date.
 # A test that forgets the sandbox must not find a developer's own Google account.
 for variable in (
@@ -55,6 +54,7 @@ for variable in (
 # A test gets each mark if it uses one of these fixtures, directly or through another fixture.
 MARKS = {"engine": {"deployed", "rehearsal"}, "judge": {"judges", "kube"}, "long": {"offline"}}
 _KUBE, _ENDS_KUBE, _WARM = ExitStack(), pytest.StashKey(), ExitStack()
+_SOCKET = "ACCELFLEET_TEST_SOCKET"
 
 
 def pytest_itemcollected(item):
@@ -75,18 +75,26 @@ def pytest_collection_modifyitems(items):
         last.stash[_ENDS_KUBE] = True
 
 
-@cache
-def _server():
-    return _WARM.enter_context(warming.server())
+def pytest_configure():
+    """The workers inherit the variable, and so share one server."""
+    if "PYTEST_XDIST_WORKER" not in os.environ and sys.platform == "linux":
+        os.environ[_SOCKET] = _WARM.enter_context(warming.server())
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_runtest_setup(item):
     """Commands and the engine's Python processes are forked from a server."""
+    _spare_the_collector()
     os.environ.pop(SERVER, None)
     starts_python = "offline" in item.fixturenames or item.get_closest_marker("engine")
-    if starts_python and sys.platform == "linux":
-        os.environ[SERVER] = _server()
+    if starts_python and _SOCKET in os.environ:
+        os.environ[SERVER] = os.environ[_SOCKET]
+
+
+def _spare_the_collector():
+    """What outlives a test is mostly the SDKs' classes and clients, which need no second look."""
+    gc.collect()
+    gc.freeze()
 
 
 def pytest_unconfigure():

@@ -1,7 +1,8 @@
-"""The server from which this worker's programs, providers and commands are forked."""
+"""The server from which all workers' programs, providers and commands are forked."""
 
 import json
 import os
+import socket
 import subprocess
 import sys
 import tempfile
@@ -16,13 +17,18 @@ LOOPBACK = {"PYTHONPATH": str(Path(__file__).with_name("loopback"))}
 @contextmanager
 def server():
     """Yield the path of its socket. It ends with its standard input, so after a kill too."""
-    with tempfile.TemporaryDirectory() as folder, serve(_vault) as vault:
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        serve(_vault) as vault,
+        socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as listener,
+    ):
         os.environ.update(VAULT_SERVER_URL=vault, VAULT_SERVER_TOKEN="dummy")
-        path = f"{folder}/socket"
-        command = [sys.executable, "-P", "-m", "warm", path]
-        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-        with subprocess.Popen(command, env=os.environ | LOOPBACK, cwd=folder, **pipes) as running:
-            assert running.stdout.readline(), "The server did not start."
+        listener.bind(path := f"{folder}/socket")
+        listener.listen(64)
+        command = [sys.executable, "-P", "-m", "warm", str(listener.fileno())]
+        files = {"stdin": subprocess.PIPE, "pass_fds": [listener.fileno()]}
+        with subprocess.Popen(command, env=os.environ | LOOPBACK, cwd=folder, **files):
+            listener.close()  # So nothing waits for a server that has died.
             yield path
 
 

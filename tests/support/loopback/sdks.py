@@ -13,7 +13,7 @@ import botocore.loaders
 import botocore.session
 
 _PROVIDERS = ("pulumi_aws.", "pulumi_gcp.", "pulumi_kubernetes.")
-_SERVICES = ("autoscaling", "ec2", "eks", "iam", "sagemaker", "service-quotas", "sts")
+_SERVICES = ("autoscaling", "ec2", "eks", "fsx", "logs", "sagemaker", "service-quotas", "sts")
 
 
 def share_aws_models():

@@ -112,16 +112,18 @@ def _build_models(base):
         _build_models(model)
 
 
-def _accept(path):
-    """Serve until standard input ends. This returns in a new process for each connection."""
-    import select
+def _accept(listener):
+    """Serve until standard input ends. This returns in a new process for each connection.
 
-    listener = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
-    listener.bind(path)
-    listener.listen(64)
-    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
-    print(flush=True)
+    Nothing is loaded before the first, since many runs of the tests make none.
+    """
+    import select
+    from functools import cache
+
+    preload = cache(_preload)
     while listener in select.select([listener, sys.stdin], [], [])[0]:
+        preload()
+        signal.signal(signal.SIGCHLD, signal.SIG_IGN)
         stub, _ = listener.accept()
         if not os.fork():
             listener.close()
@@ -191,12 +193,11 @@ def _run(words):
     return 0
 
 
-def serve(path):
+def serve(listener):
     import atexit
     import threading
 
-    _preload()
-    stub = _accept(path)
+    stub = _accept(listener)
     message, streams, _, _ = socket.recv_fds(stub, 1 << 18, 3)
     interpreter, words, variables, folder, sys.path[:], stub_pid = marshal.loads(message)
     if interpreter != _interpreter():
@@ -211,4 +212,4 @@ def serve(path):
 
 
 if __name__ == "__main__":
-    serve(sys.argv[1])
+    serve(socket.socket(fileno=int(sys.argv[1])))
