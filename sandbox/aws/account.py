@@ -147,6 +147,7 @@ def _credentials() -> Json:
     return {"Credentials": keys | {"Expiration": "2999-01-01T00:00:00Z"}}
 
 
+@cache
 def _zones(region: str) -> list[Json]:
     """Each account maps names to ids in its own way. This one does so in order."""
     offerings = _data(f"instance_type_offerings/availability-zone-id/{region}")
