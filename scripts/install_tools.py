@@ -61,9 +61,9 @@ def run(folder: Path, *argv: str | Path, **variables: str) -> str:
     return done.stdout
 
 
-def go(folder: Path, *arguments: str | Path, **variables: str) -> str:
-    """Without optimising, which these programs do not need and which slows their build."""
-    flags = "-buildvcs=false -mod=mod -trimpath '-gcflags=all=-N -l -dwarf=false'"
+def go(folder: Path, *arguments: str | Path, optimised: bool = False, **variables: str) -> str:
+    plainly = "" if optimised else "-N -l "
+    flags = f"-buildvcs=false -mod=mod -trimpath '-gcflags=all={plainly}-dwarf=false'"
     settings = {"CGO_ENABLED": "0", "GOFLAGS": flags, "GOGC": "400", "GOWORK": "off"}
     return run(folder, "go", *arguments, **settings, **variables)
 
@@ -79,6 +79,7 @@ class GoProgram:
     stamp: str = ""  # The variable that holds the program's version, and its value.
     generate: bool = False  # Whether the package embeds files that its generate.go writes.
     within: str = ""  # A judge that requires this version too. Sharing its libraries saves time.
+    optimised: bool = False  # That slows its build, so it is for those that the tests run most.
     # Build tags that leave out what no test uses. They only save time, so are not in the digest.
     tags: str = field(default="", repr=False)
 
@@ -91,7 +92,8 @@ class GoProgram:
             if go(source, "list", "-m", self.module).split()[1] != self.version:
                 raise NotBuilt(f"{self.within} requires another version of it than {self.version}")
         link = "-ldflags=-s -w" + (f" -X {self.stamp}" if self.stamp else "")
-        go(source, "build", link, f"-tags={self.tags}", "-o", folder / "bin" / name, self.package)
+        options = [link, f"-tags={self.tags}", "-o", folder / "bin" / name]
+        go(source, "build", *options, self.package, optimised=self.optimised)
 
     def _unpack(self, folder: Path) -> Path:
         source = folder / "source"
@@ -155,8 +157,10 @@ _KUBERNETES = "github.com/pulumi/pulumi-kubernetes/provider/v4"
 BUILT: dict[str, GoProgram | NodeProgram | DebianProgram] = {
     # conda-forge's build cannot load its own plugins.
     "slurm": DebianProgram(("slurmctld", "slurmd", "slurm-client", "slurm-wlm-basic-plugins")),
-    "kueue": GoProgram("sigs.k8s.io/kueue", "v0.19.2", "./cmd/kueue"),
-    "jobset": GoProgram("sigs.k8s.io/jobset", "v0.12.0", "sigs.k8s.io/jobset", within="kueue"),
+    "kueue": GoProgram("sigs.k8s.io/kueue", "v0.19.2", "./cmd/kueue", optimised=True),
+    "jobset": GoProgram(
+        "sigs.k8s.io/jobset", "v0.12.0", "sigs.k8s.io/jobset", within="kueue", optimised=True
+    ),
     # This is Prometheus 3.13.7. conda-forge's package has only the server.
     "promtool": GoProgram(
         "github.com/prometheus/prometheus", "v0.313.7", "./cmd/promtool", tags="remove_all_sd"
@@ -166,6 +170,7 @@ BUILT: dict[str, GoProgram | NodeProgram | DebianProgram] = {
         "v3.277.0",
         "./cmd/pulumi",
         stamp="github.com/pulumi/pulumi/sdk/v3/go/common/version.Version=v3.277.0",
+        optimised=True,
     ),
     # This module has no tagged releases. Its commit is of January 2026, in the 4.24 line.
     "pulumi-resource-kubernetes": GoProgram(
