@@ -18,7 +18,7 @@ from support import warming
 from support.kube import control_plane, start_scheduler
 from support.kueue import start_managers
 from support.loopback import brisk, recall, sdks
-from support.loopback.warm import SERVER
+from support.loopback.stub import SERVER
 from support.permitted import undocumented
 from support.rehearsal import Deployed, Rehearsal
 from support.sharing import releases
@@ -38,6 +38,7 @@ os.environ.update(
 recall.install(SERVER)
 brisk.install(SERVER)
 sdks.share_aws_models()
+sdks.share_trusted_roots()
 sdks.spare_each_resource()
 gc.set_threshold(500_000)
 prices.today = lambda: date(2026, 12, 15)  # Extended support makes a cost depend on the date.
@@ -70,7 +71,8 @@ def pytest_itemcollected(item):
 
 def pytest_collection_modifyitems(items):
     """Long tests go first, so that no worker is left with one at the end."""
-    items.sort(key=lambda item: [not item.get_closest_marker(mark) for mark in ("judge", "engine")])
+    slowest_first = ("judge", "engine", "long")
+    items.sort(key=lambda item: [not item.get_closest_marker(mark) for mark in slowest_first])
     for last in [item for item in items if "kube" in item.fixturenames][-1:]:
         last.stash[_ENDS_KUBE] = True
 

@@ -13,7 +13,7 @@ from accelfleet.config.file.loader import parse_fleet
 from accelfleet.plan import cost
 from accelfleet.sandbox import faults, record
 from accelfleet.sandbox.session import open_store
-from support.loopback.warm import COMMAND
+from support.loopback.stub import COMMAND
 from support.tools import ROOT
 
 sys.path.append(str(ROOT / "scripts"))

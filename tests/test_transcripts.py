@@ -20,7 +20,7 @@ from typer.testing import CliRunner
 
 from accelfleet.cli.main import app
 from support import pages
-from support.loopback.warm import COMMAND
+from support.loopback.stub import COMMAND
 from support.tools import ROOT, STACKS
 
 _BANNER = "Rehearsing in the sandbox: nothing here reaches a cloud.\n"

@@ -9,6 +9,7 @@ import pytest
 from accelfleet.config.schema import outputs_schema
 from support import pages
 from support.inventory import inventory
+from support.loopback.stub import COMMAND
 from support.tools import ROOT
 
 pytestmark = pytest.mark.engine
@@ -34,7 +35,7 @@ def follow(rehearsal):
             result = subprocess.run(
                 rehearsal.argv(*words),
                 cwd=rehearsal.folder,
-                env=rehearsal.env | {"PYTHONUNBUFFERED": "1"},
+                env=rehearsal.env | {"PYTHONUNBUFFERED": "1", COMMAND: "1"},
                 input=command.typed,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,

@@ -100,9 +100,8 @@ class Stack:
         return [one for one in found if one.name == name and one.sort.role in ("pool", "request")]
 
     def record_of(self, name):
-        return next(
-            r for r in self.deployment["resources"] if r["urn"] == self.holdings(name)[0].urn
-        )
+        urn = self.holdings(name)[0].urn
+        return next(one for one in self.deployment["resources"] if one["urn"] == urn)
 
     def writes(self):
         return [line for line in map(line_of, self.received) if not _READS.match(line)]

@@ -6,6 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+from support.loopback.stub import COMMAND
 from support.tools import ROOT
 
 
@@ -25,6 +26,7 @@ class Operator:
             "PATH": os.pathsep.join([str(engine), str(Path(sys.executable).parent), os.defpath]),
             "PYTHONPATH": str(ROOT / "tests/support/loopback"),
             "COLUMNS": "300",
+            COMMAND: "1",
         }
         del self.env["PULUMI_BACKEND_URL"], self.env["ACCELFLEET_OTHER_BACKEND"]
 

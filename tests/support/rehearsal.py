@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import yaml
 
-from support.loopback.warm import COMMAND
+from support.loopback.stub import COMMAND
 from support.warming import LOOPBACK
 
 
@@ -50,11 +50,10 @@ class Rehearsal:
 
     def accelfleet(self, *arguments, status=0, cwd=None, input=""):
         """Run any command line. `status=None` takes any exit status."""
-        rehearses = {"--sandbox", "sandbox"}.intersection(map(str, arguments))
         result = subprocess.run(
             self.argv(*arguments),
             cwd=cwd or self.folder,
-            env=self.env | ({COMMAND: "1"} if rehearses else {}),
+            env=self.env | {COMMAND: "1"},
             input=input,
             capture_output=True,
             text=True,

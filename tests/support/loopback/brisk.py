@@ -15,12 +15,12 @@ _KEY_SERVICE = ["--secrets-provider", "hashivault://tests"]
 
 
 def install(variable):
-    """This works only while that variable is set."""
+    """This works only while that variable is set, and in the sandbox's own backend."""
     run = PulumiCommand.run
 
     @wraps(run)
     def running(command, args, cwd, env, *rest, **more):
-        if variable not in os.environ:
+        if not {variable, "PULUMI_BACKEND_URL"} <= os.environ.keys():
             pass
         elif args[0] in ("up", "destroy"):
             env = {**env, **_ONLY_THE_LAST_CHECKPOINT}

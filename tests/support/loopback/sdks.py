@@ -11,8 +11,9 @@ import botocore.client
 import botocore.hooks
 import botocore.loaders
 import botocore.session
+import httpcore2
 
-_PROVIDERS = ("pulumi_aws.", "pulumi_gcp.", "pulumi_kubernetes.")
+_PROVIDERS = ("pulumi_aws", "pulumi_eks", "pulumi_gcp", "pulumi_kubernetes")
 _SERVICES = ("autoscaling", "ec2", "eks", "fsx", "logs", "sagemaker", "service-quotas", "sts")
 
 
@@ -41,6 +42,11 @@ def _share(cls, attribute):
     cls.__init__ = sharing
 
 
+def share_trusted_roots():
+    """Each Kubernetes client would read the system's certificates, even for the sandbox's HTTP."""
+    httpcore2.default_ssl_context = cache(httpcore2.default_ssl_context)
+
+
 def read_aws_models():
     session = botocore.session.Session()
     for service in _SERVICES:
@@ -56,8 +62,14 @@ def load_resources(module):
         if isinstance(used, ModuleType) and used.__name__.startswith(_PROVIDERS):
             hasattr(used, "outputs")  # An SDK's module is loaded at its first use.
             for made in re.findall(rf"\b{name}\.([A-Z]\w+)\(", inspect.getsource(module)):
-                _load_hints(getattr(used, made))
-                _load_hints(getattr(used, f"{made}Args", None))
+                _load_class(getattr(used, made))
+        elif isinstance(used, type) and used.__module__.startswith(_PROVIDERS):
+            _load_class(used)
+
+
+def _load_class(made):
+    for ending in ("", "Args", "InitArgs"):
+        _load_hints(getattr(inspect.getmodule(made), made.__name__ + ending, None))
 
 
 @cache

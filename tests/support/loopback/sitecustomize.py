@@ -7,12 +7,10 @@ import atexit
 import gc
 import os
 import sys
-from contextlib import suppress
-from datetime import date
 
-import warm
+import stub
 
-warm.hand_over()
+stub.hand_over()
 
 
 def _guard(event, arguments):
@@ -32,7 +30,11 @@ sys.addaudithook(_guard)
 gc.set_threshold(1_000_000)
 atexit.register(gc.freeze)
 
-with suppress(ImportError):
+try:
     from accelfleet.catalog import prices
+except ImportError:
+    pass
+else:
+    from datetime import date
 
     prices.today = lambda: date(2026, 12, 15)
