@@ -22,7 +22,7 @@ from selectors import EVENT_READ, DefaultSelector
 import yaml
 
 from support.kube import control_plane, eventually, free_port, self_signed, start_scheduler
-from support.tools import built, judge
+from support.tools import GO_SETTINGS, built, judge
 
 MANAGERS = {"kueue-system": "kueue", "jobset-system": "jobset"}
 _CONTROLLERS = ["deployment", "replicaset", "job", "namespace", "garbage-collector"]
@@ -110,9 +110,10 @@ class Kubelet:
             self._issue_certificate(name, namespace, folder, config)
         (folder / _CONFIG).write_text(yaml.safe_dump(config))
         log = self._cleanup.enter_context((folder / "log").open("w"))
+        kubeconfig = self._kubeconfig(spec["serviceAccountName"], namespace, folder)
         process = subprocess.Popen(
             [built(name), f"--config={folder / _CONFIG}", *flags],
-            env={"KUBECONFIG": self._kubeconfig(spec["serviceAccountName"], namespace, folder)},
+            env=GO_SETTINGS | {"KUBECONFIG": kubeconfig},
             stdout=log,
             stderr=log,
         )

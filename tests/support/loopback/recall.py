@@ -1,7 +1,8 @@
-"""Give the engine's last answer again, to its version or to a state that has not changed.
+"""Give the engine's last answer again, to a question about files that have not changed.
 
 Each Pulumi command spends up to 0.4 s on starting and on deriving its key. A state's answer is kept
-only for the same command, folder, passphrase and bytes, so every new one is the engine's own.
+only for the same command, folder, passphrase and bytes, so every new one is the engine's own. One
+whose command changed those bytes is not kept.
 """
 
 import hashlib
@@ -11,11 +12,11 @@ import shutil
 from functools import partial, wraps
 from pathlib import Path
 
-from pulumi.automation import PulumiCommand
+from pulumi.automation import PulumiCommand, StackNotFoundError
 
 from accelfleet.dynamic_providers import process
 
-_READS = (["stack", "export"], ["stack", "output"])
+_READS = [["stack", word] for word in ("export", "ls", "output", "select")]
 
 
 def install(variable):
@@ -43,7 +44,16 @@ def install(variable):
     @wraps(run)
     def running(command, args, cwd, env, *rest, **more):
         key_of = partial(_key, [*args, command.command, "run"], cwd, os.environ | dict(env))
-        return recalled(key_of, partial(run, command, args, cwd, env, *rest, **more))
+
+        def answer():
+            try:
+                return run(command, args, cwd, env, *rest, **more)
+            except StackNotFoundError as absent:
+                return absent
+
+        if isinstance(found := recalled(key_of, answer), StackNotFoundError):
+            raise found
+        return found
 
     @wraps(ask)
     def asking(engine, env, *words):
@@ -54,15 +64,21 @@ def install(variable):
 
 
 def _key(words, cwd, env):
-    """None unless this reads a state that is in a folder, and that holds still meanwhile."""
-    url = env.get("PULUMI_BACKEND_URL", "")
-    if words[:2] not in _READS or not url.startswith("file:///"):
+    """None unless this reads a backend that is in a folder, and that holds still meanwhile."""
+    url, home = env.get("PULUMI_BACKEND_URL", ""), env.get("PULUMI_HOME")
+    backend = Path(url.removeprefix("file://"))
+    if words[:2] not in _READS or not (home and url.startswith("file:///") and backend.is_dir()):
         return None
     settings = sorted(item for item in env.items() if item[0].startswith("PULUMI_CONFIG_PASS"))
-    whole = hashlib.sha256(repr([words, str(cwd), url, settings]).encode())
     try:
-        for file in sorted(Path(url.removeprefix("file://"), ".pulumi/stacks").rglob("*.json")):
-            whole.update(bytes(file) + file.read_bytes())
+        if states := sorted((backend / ".pulumi/stacks").rglob("*.json")):
+            # These say which stack is selected, so a `select` is recalled only if it does nothing.
+            files, place = [*states, *sorted(Path(home, "workspaces").glob("*.json"))], str(cwd)
+        else:  # One backend with no stacks answers as any other does.
+            files, place = [Path(cwd, "Pulumi.yaml")], None
+        whole = hashlib.sha256(repr([words, place, states, settings]).encode())
+        for file in files:
+            whole.update(file.read_bytes())
     except OSError:
         return None
     return whole.hexdigest()
