@@ -92,7 +92,7 @@ class GoProgram:
             if go(source, "list", "-m", self.module).split()[1] != self.version:
                 raise NotBuilt(f"{self.within} requires another version of it than {self.version}")
         link = "-ldflags=-s -w" + (f" -X {self.stamp}" if self.stamp else "")
-        options = [link, f"-tags={self.tags}", "-o", folder / "bin" / name]
+        options: list[str | Path] = [link, f"-tags={self.tags}", "-o", folder / "bin" / name]
         go(source, "build", *options, self.package, optimised=self.optimised)
 
     def _unpack(self, folder: Path) -> Path:
