@@ -12,7 +12,7 @@ JUDGES = ROOT / ".tools" / "judges"
 BUILT = ROOT / ".tools" / "built"
 SHARED = Path(os.environ.get("ACCELFLEET_TEST_DATA", ROOT.parent / "shared"))
 """Reference data that is not ours to ship. Tests that need it are skipped where it is absent."""
-GO_SETTINGS = {"GOGC": "800", "GOMEMLIMIT": "1500MiB"}
+GO_SETTINGS = {"GOGC": "400"}
 """The engine and the judges trade memory for time."""
 
 
