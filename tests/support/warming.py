@@ -27,9 +27,10 @@ def server():
         listener.listen(64)
         command = [sys.executable, "-P", "-m", "warm", str(listener.fileno())]
         files = {"stdin": subprocess.PIPE, "pass_fds": [listener.fileno()]}
-        with subprocess.Popen(command, env=os.environ | LOOPBACK, cwd=folder, **files):
+        with subprocess.Popen(command, env=os.environ | LOOPBACK, cwd=folder, **files) as running:
             listener.close()  # So nothing waits for a server that has died.
             yield path
+        assert running.returncode <= 0, "The server failed, so no process was forked."
 
 
 def _vault(request):

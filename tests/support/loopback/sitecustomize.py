@@ -10,8 +10,6 @@ import sys
 
 import stub
 
-stub.hand_over()
-
 
 def _guard(event, arguments):
     if event == "socket.getaddrinfo":
@@ -26,6 +24,7 @@ def _guard(event, arguments):
 
 
 sys.addaudithook(_guard)
+stub.hand_over()
 # These processes are short. Collecting the SDKs' classes, at exit too, is a third of their time.
 gc.set_threshold(1_000_000)
 atexit.register(gc.freeze)
