@@ -40,7 +40,7 @@ brisk.install(SERVER)
 sdks.share_aws_models()
 sdks.share_trusted_roots()
 sdks.spare_each_resource()
-gc.set_threshold(500_000)
+gc.set_threshold(500_000)  # Garbage is collected before each test, so seldom within one.
 prices.today = lambda: date(2026, 12, 15)  # Extended support makes a cost depend on the date.
 # A test that forgets the sandbox must not find a developer's own Google account.
 for variable in (

@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 from support.loopback.stub import COMMAND
-from support.tools import ROOT
+from support.warming import LOOPBACK
 
 
 class Operator:
@@ -24,9 +24,9 @@ class Operator:
             "PULUMI_HOME": str(home / ".pulumi"),
             "ACCELFLEET_CACHE_DIR": str(home / ".cache"),
             "PATH": os.pathsep.join([str(engine), str(Path(sys.executable).parent), os.defpath]),
-            "PYTHONPATH": str(ROOT / "tests/support/loopback"),
             "COLUMNS": "300",
             COMMAND: "1",
+            **LOOPBACK,
         }
         del self.env["PULUMI_BACKEND_URL"], self.env["ACCELFLEET_OTHER_BACKEND"]
 

@@ -2,7 +2,7 @@
 
 Each Pulumi command spends up to 0.4 s on starting and on deriving its key. A state's answer is kept
 only for the same command, folder, passphrase and bytes, so every new one is the engine's own. One
-whose command changed those bytes is not kept.
+whose command changed those bytes is not kept. Backends with no stacks share their answers.
 """
 
 import hashlib
