@@ -3,7 +3,7 @@
 A preview with no other change pins every type token, child name and provider import path in them.
 """
 
-import shutil
+import json
 
 import pytest
 
@@ -51,10 +51,20 @@ def is_expected(change):
 
 
 def restore(fleet, rehearsal):
-    rehearsal.directory.mkdir()
-    shutil.copy(fleet.with_suffix(".cloud.json"), rehearsal.directory / "cloud.json")
-    script = 'pulumi stack init saved && pulumi stack import --file "$0"'
-    rehearsal.run("sh", "-c", script, fleet.with_suffix(".state.json"), cwd=ROOT)
+    """Give the sandbox the cloud, the state and the stack's key as the release left them."""
+    state = json.loads(fleet.with_suffix(".state.json").read_text())["deployment"]
+    checkpoint = {"stack": "organization/accelfleet/saved", "latest": state}
+    files = {
+        "cloud.json": json.loads(fleet.with_suffix(".cloud.json").read_text()),
+        "backend/.pulumi/meta.yaml": {"version": 1},
+        "backend/.pulumi/stacks/accelfleet/saved.json": {"version": 3, "checkpoint": checkpoint},
+        "projects/accelfleet/Pulumi.saved.yaml": {
+            "encryptionsalt": state["secrets_providers"]["state"]["salt"]
+        },
+    }
+    for name, data in files.items():
+        (file := rehearsal.directory / name).parent.mkdir(parents=True, exist_ok=True)
+        file.write_text(json.dumps(data))
     rehearsal.file = fleet
     return Store(rehearsal.directory, 0)
 

@@ -9,6 +9,8 @@ from pathlib import Path
 from unittest import mock
 
 from accelfleet.sandbox.session import rehearse
+from support.loopback.brisk import with_key_service
+from support.loopback.stub import SERVER
 from support.tools import built
 
 
@@ -21,7 +23,7 @@ class Program:
         out, err = self._folder / "pulumi.out", self._folder / "pulumi.err"
         with out.open("w") as stdout, err.open("w") as stderr:
             process = subprocess.Popen(
-                ["pulumi", *arguments],
+                ["pulumi", *with_key_service(arguments, SERVER)],
                 cwd=self._folder,
                 env=self.env,
                 stdin=subprocess.DEVNULL,

@@ -9,7 +9,8 @@ from dataclasses import dataclass
 
 import yaml
 
-from support.loopback.stub import COMMAND
+from support.loopback.brisk import with_key_service
+from support.loopback.stub import COMMAND, SERVER
 from support.warming import LOOPBACK
 
 
@@ -69,9 +70,10 @@ class Rehearsal:
     def json(self, command, *flags, **options):
         return json.loads(self.cli(command, "--json", *flags, **options).stdout)
 
-    def run(self, *command, **options):
+    def run(self, program, *arguments, **options):
         """Run a command under `accelfleet sandbox run`."""
-        return self.accelfleet("sandbox", "run", "--", *command, **options)
+        arguments = with_key_service(arguments, SERVER)
+        return self.accelfleet("sandbox", "run", "--", program, *arguments, **options)
 
     def export(self):
         stack = f"organization/accelfleet/{self.name}"

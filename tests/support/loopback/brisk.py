@@ -1,6 +1,7 @@
 """Two settings that spare the engine work, for the library and for commands that are forked.
 
-Plain `pulumi`, and each command that a test interrupts or kills, keep the engine's defaults.
+Each command that a test interrupts or kills keeps the engine's defaults, and plain `pulumi` keeps
+all its checkpoints.
 """
 
 import os
@@ -14,18 +15,22 @@ _KEY_SERVICE = ["--secrets-provider", "hashivault://tests"]
 """`warming.py` serves it. A passphrase costs each of the engine's commands a million hashes."""
 
 
+def with_key_service(args, variable):
+    """The arguments for `pulumi`. While that variable is set, a new stack gets no passphrase."""
+    is_new = [*args[:2]] == ["stack", "init"] and _KEY_SERVICE[0] not in args
+    return [*args, *_KEY_SERVICE] if is_new and variable in os.environ else args
+
+
 def install(variable):
     """This works only while that variable is set, and in the sandbox's own backend."""
     run = PulumiCommand.run
 
     @wraps(run)
     def running(command, args, cwd, env, *rest, **more):
-        if not {variable, "PULUMI_BACKEND_URL"} <= os.environ.keys():
-            pass
-        elif args[0] in ("up", "destroy"):
-            env = {**env, **_ONLY_THE_LAST_CHECKPOINT}
-        elif args[:2] == ["stack", "init"] and _KEY_SERVICE[0] not in args:
-            args = [*args, *_KEY_SERVICE]
+        if {variable, "PULUMI_BACKEND_URL"} <= os.environ.keys():
+            args = with_key_service(args, variable)
+            if args[0] in ("up", "destroy"):
+                env = {**env, **_ONLY_THE_LAST_CHECKPOINT}
         return run(command, args, cwd, env, *rest, **more)
 
     PulumiCommand.run = running

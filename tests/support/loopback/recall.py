@@ -1,8 +1,8 @@
 """Give the engine's last answer again, to a question about files that have not changed.
 
 Each Pulumi command spends up to 0.4 s on starting and on deriving its key. A state's answer is kept
-only for the same command, folder, passphrase and bytes, so every new one is the engine's own. One
-whose command changed those bytes is not kept. Backends with no stacks share their answers.
+only for the same command, project, passphrase and bytes, so every new one is the engine's own.
+Copies of a backend share their answers. A `select` is recalled only where it would change nothing.
 """
 
 import hashlib
@@ -14,7 +14,7 @@ from pathlib import Path
 
 from pulumi.automation import PulumiCommand, StackNotFoundError
 
-from accelfleet.dynamic_providers import process
+from accelfleet.dynamic_providers import process, project
 
 _READS = [["stack", word] for word in ("export", "ls", "output", "select")]
 
@@ -70,15 +70,24 @@ def _key(words, cwd, env):
     if words[:2] not in _READS or not (home and url.startswith("file:///") and backend.is_dir()):
         return None
     settings = sorted(item for item in env.items() if item[0].startswith("PULUMI_CONFIG_PASS"))
+    states = sorted((backend / ".pulumi/stacks").rglob("*.json"))
+    files = [] if words[1] == "select" else states
+    if states and (words[1] == "select" or "--stack" not in words):
+        if not (selection := _selection(home, cwd)):
+            return None
+        files = [*files, selection]
     try:
-        if states := sorted((backend / ".pulumi/stacks").rglob("*.json")):
-            # These say which stack is selected, so a `select` is recalled only if it does nothing.
-            files, place = [*states, *sorted(Path(home, "workspaces").glob("*.json"))], str(cwd)
-        else:  # One backend with no stacks answers as any other does.
-            files, place = [Path(cwd, "Pulumi.yaml")], None
-        whole = hashlib.sha256(repr([words, place, states, settings]).encode())
+        name = project.settings(Path(cwd)).get("name")
+        places = [one.relative_to(backend) for one in states]
+        whole = hashlib.sha256(repr([words, name, places, settings]).encode())
         for file in files:
             whole.update(file.read_bytes())
-    except OSError:
+    except (OSError, project.Unreadable):
         return None
     return whole.hexdigest()
+
+
+def _selection(home, cwd):
+    """The file in which the engine keeps a project's selected stack."""
+    digest = hashlib.sha1(bytes(Path(cwd, "Pulumi.yaml"))).hexdigest()
+    return next(Path(home).glob(f"workspaces/*-{digest}-workspace.json"), None)
