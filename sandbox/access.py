@@ -70,8 +70,7 @@ def handle(store: Store, request: Request) -> Reply | None:
 
 
 def _armed(store: Store, fault: str) -> list[str]:
-    with store.open() as cloud:
-        return [armed[1] for armed in cloud.data.get("faults", []) if armed[0] == fault]
+    return [armed[1] for armed in store.look().data.get("faults", []) if armed[0] == fault]
 
 
 def _among(name: str, patterns: list[str]) -> bool:

@@ -88,12 +88,15 @@ class Store:
         self._threads = threading.Lock()  # Threads queue here, since the file lock polls.
         self._processes = FileLock(directory / "cloud.lock")
 
+    def look(self) -> FakeCloud:
+        """The cloud as it is now, with no wait for those who change it. No change is saved."""
+        return self._parsed(self._text())
+
     @contextmanager
     def open(self) -> Iterator[FakeCloud]:
         """Sole use of the cloud. Changes are saved whole, unless the block raises."""
         with self._threads, self._processes:
-            before = self._path.read_text() if self._path.exists() else "{}"
-            cloud = FakeCloud(json.loads(before), self._clock(), self.delay, self._path.parent)
+            cloud = self._parsed(before := self._text())
             kinds = set(cloud.data)
             yield cloud
             # A look at a kind that has no objects is no change.
@@ -102,3 +105,9 @@ class Store:
                 draft = self._path.with_suffix(".draft")
                 draft.write_text(after)
                 draft.replace(self._path)
+
+    def _text(self) -> str:
+        return self._path.read_text() if self._path.exists() else "{}"
+
+    def _parsed(self, text: str) -> FakeCloud:
+        return FakeCloud(json.loads(text), self._clock(), self.delay, self._path.parent)

@@ -13,6 +13,7 @@ import yaml
 
 from support.rehearsal import Deployed
 from support.tools import ROOT, STACKS
+from support.warming import LOOPBACK
 
 pytestmark = pytest.mark.engine
 
@@ -70,15 +71,15 @@ def test_an_install_runs_the_main_job_from_an_empty_folder(source, tmp_path):
     home, empty = tmp_path / "venv", tmp_path / "empty"
     venv.create(home)
     empty.mkdir()
-    install = ["--python", home / "bin" / "python", "install", "--no-deps", source(tmp_path)]
-    subprocess.run([sys.executable, "-m", "pip", *install], check=True)
+    install = ["--python", home / "bin" / "python", "install", "--no-deps", "--no-compile"]
+    subprocess.run([sys.executable, "-m", "pip", *install, source(tmp_path)], check=True)
     [packages] = home.glob("lib/*/site-packages")
     (packages / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
     env = {key: value for key, value in os.environ.items() if not key.startswith("ACCELFLEET")}
 
     def run(program, *arguments):
         command = [home / "bin" / program, *arguments]
-        return subprocess.check_output(command, cwd=empty, env=env, text=True)
+        return subprocess.check_output(command, cwd=empty, env=env | LOOPBACK, text=True)
 
     assert str(home) in run("python", "-c", "import accelfleet.cli as c; print(c.__file__)")
     # Both builds have one list of files, so one of them is enough to reach every cloud.

@@ -67,9 +67,8 @@ def forget(cloud: FakeCloud, token: str, id_: str) -> None:
 
 def _stored(store: Store, kind: str, region: str = "") -> list[Json]:
     """The stored objects of a kind. With a `region`, those that are not known to be in another."""
-    with store.open() as cloud:
-        found = cloud.objects(kind).values()
-        return [one for one in found if not region or one.get("region") in (None, "", region)]
+    found = store.look().objects(kind).values()
+    return [one for one in found if not region or one.get("region") in (None, "", region)]
 
 
 def handle(store: Store, request: Request) -> Reply:
@@ -223,8 +222,7 @@ def _vpc_of(store: Store, subnet: str) -> Json:
 
 
 def _reservations(store: Store, form: dict[str, str]) -> Json:
-    with store.open() as cloud:
-        known = cloud.objects("reservations")
+    known = store.look().objects("reservations")
     wanted = members(form, "CapacityReservationId")
     if not set(wanted) <= set(known):
         raise Refusal(403, "UnauthorizedOperation", "The sandbox cannot see your reservations.")
@@ -232,8 +230,7 @@ def _reservations(store: Store, form: dict[str, str]) -> Json:
 
 
 def _quotas(store: Store, action: str, call: Json) -> Json:
-    with store.open() as cloud:
-        limits = {key: quota["Value"] for key, quota in cloud.objects("quotas").items()}
+    limits = {key: quota["Value"] for key, quota in store.look().objects("quotas").items()}
     if action == "GetServiceQuota":
         return {"Quota": call | {"Value": limits.get(call["QuotaCode"], _AMPLE)}}
     if action != "ListServiceQuotas":

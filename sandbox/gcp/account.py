@@ -126,8 +126,7 @@ def _tpu_types(zone: str) -> Iterator[Json]:
 
 
 def _limits(store: Store) -> dict[str, int]:
-    with store.open() as cloud:
-        return {key: quota["limit"] for key, quota in cloud.data.get(QUOTAS, {}).items()}
+    return {key: quota["limit"] for key, quota in store.look().data.get(QUOTAS, {}).items()}
 
 
 def _metrics(store: Store, names: tuple[str, ...]) -> Json:

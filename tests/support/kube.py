@@ -86,7 +86,9 @@ class Kube:
 
     def spawn(self, name, *argv, env=None):
         log = self._processes.enter_context((self.folder / f"{name}.log").open("w"))
-        process = subprocess.Popen(argv, stdout=log, stderr=log, env=GO_SETTINGS | (env or {}))
+        # A thread each, since six of them on two cores would spend their time waking each other.
+        env = GO_SETTINGS | {"GOMAXPROCS": "1"} | (env or {})
+        process = subprocess.Popen(argv, stdout=log, stderr=log, env=env)
         self._running[name] = self._processes.enter_context(process)
         self._processes.callback(process.kill)
 

@@ -6,9 +6,11 @@ Copies of a backend share their answers. A `select` is recalled only where it wo
 """
 
 import hashlib
+import json
 import os
 import pickle
 import shutil
+from contextlib import suppress
 from functools import partial, wraps
 from pathlib import Path
 
@@ -57,20 +59,43 @@ def install(variable):
 
     @wraps(ask)
     def asking(engine, env, *words):
+        is_export = words[:-1] == ("stack", "export", "--stack") and variable in os.environ
+        if is_export and (export := saved_export(engine.cwd(), env, words[-1])):
+            return export
         key_of = partial(_key, [*words, engine.exe()], engine.cwd(), env)
         return recalled(key_of, partial(ask, engine, env, *words))
 
     PulumiCommand.__init__, PulumiCommand.run, process._ask = finding, running, asking
 
 
+def saved_export(cwd, env, stack):
+    """What `pulumi stack export` prints: the engine's own file, with its secrets encrypted.
+
+    None if that is not a whole file in a folder, and the engine has to be asked.
+    """
+    with suppress(OSError, ValueError, KeyError, project.Unreadable):
+        if folder := _stacks(env):
+            *named, stack = stack.split("/")
+            name = named[1] if named[1:] else project.settings(Path(cwd))["name"]
+            saved = json.loads((folder / name / f"{stack}.json").read_bytes())
+            return {"version": saved["version"], "deployment": saved["checkpoint"].get("latest")}
+    return None
+
+
+def _stacks(env):
+    """The folder of the stacks, if the variables name a backend on disk."""
+    url = env.get("PULUMI_BACKEND_URL", "")
+    backend = Path(url.removeprefix("file://"))
+    return backend / ".pulumi/stacks" if url.startswith("file:///") and backend.is_dir() else None
+
+
 def _key(words, cwd, env):
     """None unless this reads a backend that is in a folder, and that holds still meanwhile."""
-    url, home = env.get("PULUMI_BACKEND_URL", ""), env.get("PULUMI_HOME")
-    backend = Path(url.removeprefix("file://"))
-    if words[:2] not in _READS or not (home and url.startswith("file:///") and backend.is_dir()):
+    folder, home = _stacks(env), env.get("PULUMI_HOME")
+    if words[:2] not in _READS or not (folder and home):
         return None
     settings = sorted(item for item in env.items() if item[0].startswith("PULUMI_CONFIG_PASS"))
-    states = sorted((backend / ".pulumi/stacks").rglob("*.json"))
+    states = sorted(folder.rglob("*.json"))
     files = [] if words[1] == "select" else states
     if states and (words[1] == "select" or "--stack" not in words):
         if not (selection := _selection(home, cwd)):
@@ -78,7 +103,7 @@ def _key(words, cwd, env):
         files = [*files, selection]
     try:
         name = project.settings(Path(cwd)).get("name")
-        places = [one.relative_to(backend) for one in states]
+        places = [one.relative_to(folder) for one in states]
         whole = hashlib.sha256(repr([words, name, places, settings]).encode())
         for file in files:
             whole.update(file.read_bytes())
