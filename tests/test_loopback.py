@@ -2,18 +2,25 @@
 
 import json
 
-import pytest
-
 from support.loopback.recall import saved_export
 
 
-@pytest.mark.parametrize("stack", ["research", "organization/accelfleet/research", "empty"])
-def test_an_export_is_the_file_that_the_engine_saved(rehearsal, deployed, stack):
+def test_an_export_is_the_file_that_an_update_an_import_or_an_init_saved(rehearsal, deployed):
     rehearsal.start_from(deployed("research"))
-    folder = rehearsal.directory / "projects" / "accelfleet"
+    folder, file = rehearsal.directory / "projects" / "accelfleet", rehearsal.folder / "state.json"
     env = {"PULUMI_BACKEND_URL": (rehearsal.directory / "backend").as_uri()}
-    if stack == "empty":
-        rehearsal.run("pulumi", "stack", "init", stack, cwd=folder)
-    printed = rehearsal.run("pulumi", "stack", "export", "--stack", stack, cwd=folder).stdout
-    assert saved_export(folder, env, stack) == {"deployment": None} | json.loads(printed)
-    assert saved_export(folder, env, "another") is None
+
+    def pulumi(*words):
+        rehearsal.run("pulumi", "stack", *words, cwd=folder)
+
+    def exported(stack):
+        pulumi("export", "--stack", stack, "--file", file)
+        return {"deployment": None} | json.loads(file.read_text())
+
+    for stack in ("organization/accelfleet/research", "research"):
+        assert saved_export(folder, env, stack) == exported(stack)
+    pulumi("import", "--stack", "research", "--file", file)
+    assert saved_export(folder, env, "research") == exported("research")
+    assert saved_export(folder, env, "new") is None
+    pulumi("init", "new")
+    assert saved_export(folder, env, "new") == exported("new")

@@ -78,7 +78,9 @@ def saved_export(cwd, env, stack):
             *named, stack = stack.split("/")
             name = named[1] if named[1:] else project.settings(Path(cwd))["name"]
             saved = json.loads((folder / name / f"{stack}.json").read_bytes())
-            return {"version": saved["version"], "deployment": saved["checkpoint"].get("latest")}
+            # An import writes these keys with capitals.
+            checkpoint = {key.lower(): value for key, value in saved["checkpoint"].items()}
+            return {"version": saved["version"], "deployment": checkpoint.get("latest")}
     return None
 
 
