@@ -7,7 +7,8 @@ from accelfleet.config.file.loader import load_fleet, parse_fleet
 from accelfleet.config.fleet import FleetSpec
 from accelfleet.config.gcp.settings import GcpSettings
 from accelfleet.config.gke.cluster import GkeSpec
-from accelfleet.config.hyperpod.cluster import HyperPodSpec, SlurmSpec
+from accelfleet.config.hyperpod.eks import HyperPodSpec
+from accelfleet.config.hyperpod.slurm import SlurmSpec
 from accelfleet.config.outputs import FleetOutputs
 from accelfleet.config.slots import SlotPolicy
 from accelfleet.config.teams import Sharing, TeamSpec

@@ -17,7 +17,8 @@ from accelfleet.config.cluster import ClusterSpec
 from accelfleet.config.eks.cluster import EksSpec
 from accelfleet.config.gcp.settings import GcpSettings
 from accelfleet.config.gke.cluster import GkeSpec
-from accelfleet.config.hyperpod.cluster import HyperPodSpec, SlurmSpec
+from accelfleet.config.hyperpod.eks import HyperPodSpec
+from accelfleet.config.hyperpod.slurm import SlurmSpec
 from accelfleet.config.identity import CLOUDS, Cloud
 from accelfleet.config.money import Budget
 from accelfleet.config.name_clashes import name_problems

@@ -8,7 +8,8 @@ from accelfleet.config.base import Problem
 from accelfleet.config.eks.cluster import EksSpec
 from accelfleet.config.gcp.settings import GcpSettings, region_of
 from accelfleet.config.gke.cluster import GkeSpec
-from accelfleet.config.hyperpod.cluster import HyperPodClusterSpec, HyperPodSpec
+from accelfleet.config.hyperpod.cluster import HyperPodClusterSpec
+from accelfleet.config.hyperpod.eks import HyperPodSpec
 from accelfleet.config.names import NameClaim, Named, collisions, rename_problems
 from accelfleet.config.tpu.request import TpuRequestSpec
 

@@ -11,7 +11,7 @@ from accelfleet.catalog.hyperpod import LEAST_TIERED_STORAGE
 from accelfleet.config.aws.settings import MAX_LABELS, label_problems
 from accelfleet.config.cluster import POOL_LABEL, SYSTEM_POOL
 from accelfleet.config.data import Json, at
-from accelfleet.config.hyperpod.cluster import MOST_TIERED_STORAGE
+from accelfleet.config.hyperpod.eks import MOST_TIERED_STORAGE
 from accelfleet.config.hyperpod.pool import HyperPodPoolSpec, RestrictedPoolSpec, SlurmPoolSpec
 from accelfleet.importers.hyperpod.groups import Around, Group, lustre
 from accelfleet.importers.hyperpod.overrides import Carried, section

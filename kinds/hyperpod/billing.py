@@ -6,7 +6,7 @@ from typing import Any
 from accelfleet.catalog.prices import ON_DEMAND, Item
 from accelfleet.config.data import at
 from accelfleet.config.fleet import FleetSpec
-from accelfleet.config.hyperpod.cluster import HyperPodSpec
+from accelfleet.config.hyperpod.eks import HyperPodSpec
 from accelfleet.kinds import meters
 from accelfleet.kinds.aws import billing as aws
 from accelfleet.kinds.holding import REMOVED, Holding

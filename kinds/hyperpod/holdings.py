@@ -9,8 +9,10 @@ from typing import Any
 from accelfleet.config.base import merge
 from accelfleet.config.data import Json, at, items_at
 from accelfleet.config.fleet import FleetSpec
-from accelfleet.config.hyperpod.cluster import HyperPodClusterSpec, HyperPodSpec, SlurmSpec
+from accelfleet.config.hyperpod.cluster import HyperPodClusterSpec
+from accelfleet.config.hyperpod.eks import HyperPodSpec
 from accelfleet.config.hyperpod.pool import InstanceGroup, RestrictedPoolSpec
+from accelfleet.config.hyperpod.slurm import SlurmSpec
 from accelfleet.config.outputs import PoolOutputs
 from accelfleet.kinds.aws import holdings as aws
 from accelfleet.kinds.common import LIFECYCLE, NAMES, OBTAINING, POOL, bounds, sized

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 
 from accelfleet.clouds.needs import Needs, Program
 from accelfleet.config.fleet import FleetSpec
-from accelfleet.config.hyperpod.cluster import HyperPodClusterSpec, HyperPodSpec
+from accelfleet.config.hyperpod.cluster import HyperPodClusterSpec
+from accelfleet.config.hyperpod.eks import HyperPodSpec
 from accelfleet.kinds.aws.needs import of_cluster
 
 _GIT = Program("git", "HyperPod's Helm chart is fetched with `git`", "Install git.")

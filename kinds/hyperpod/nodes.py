@@ -11,7 +11,8 @@ from accelfleet.clouds.errors import Busy, CloudError
 from accelfleet.clouds.waiting import patiently
 from accelfleet.config.data import at
 from accelfleet.config.fleet import FleetSpec
-from accelfleet.config.hyperpod.cluster import HyperPodClusterSpec, SlurmSpec
+from accelfleet.config.hyperpod.cluster import HyperPodClusterSpec
+from accelfleet.config.hyperpod.slurm import SlurmSpec
 from accelfleet.kinds.holding import Holding
 from accelfleet.kinds.hosting import Hosting
 from accelfleet.kinds.hyperpod import holdings as hyperpod

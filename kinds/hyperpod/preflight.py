@@ -12,7 +12,8 @@ from accelfleet.clouds.errors import CloudError
 from accelfleet.clouds.quota import Quota
 from accelfleet.config.base import Finding, Problem
 from accelfleet.config.data import Json, KeyPath, at
-from accelfleet.config.hyperpod.cluster import HyperPodClusterSpec, HyperPodSpec
+from accelfleet.config.hyperpod.cluster import HyperPodClusterSpec
+from accelfleet.config.hyperpod.eks import HyperPodSpec
 from accelfleet.config.hyperpod.pool import InstanceGroup, StandardGroup
 from accelfleet.config.pending import is_known
 from accelfleet.kinds.aws import demands

@@ -3,7 +3,7 @@
 import shlex
 
 from accelfleet.config.fleet import FleetSpec
-from accelfleet.config.hyperpod.cluster import SlurmSpec
+from accelfleet.config.hyperpod.slurm import SlurmSpec
 from accelfleet.config.outputs import ClusterOutputs
 from accelfleet.kinds.aws import sign_in
 from accelfleet.kinds.sign_in import SignIn

@@ -20,7 +20,7 @@ from accelfleet.components.aws.hyperpod.scripts import digest
 from accelfleet.config.aws.kubernetes import INSTANCE_TYPE_LABEL
 from accelfleet.config.data import Json
 from accelfleet.config.hidden import without_passwords
-from accelfleet.config.hyperpod.cluster import HyperPodChart
+from accelfleet.config.hyperpod.chart import HyperPodChart
 
 CACHE = Path(".accelfleet/charts")
 """Relative to the Pulumi project: the path is in the state, and must be the same everywhere."""

@@ -22,7 +22,9 @@ from accelfleet.components.aws.iam import Role, hyperpod_statements, karpenter_s
 from accelfleet.components.cluster import lifecycle
 from accelfleet.config.cluster import SYSTEM_POOL
 from accelfleet.config.data import Json
-from accelfleet.config.hyperpod.cluster import HyperPodClusterSpec, HyperPodSpec, SlurmSpec
+from accelfleet.config.hyperpod.cluster import HyperPodClusterSpec
+from accelfleet.config.hyperpod.eks import HyperPodSpec
+from accelfleet.config.hyperpod.slurm import SlurmSpec
 from accelfleet.config.outputs import ClusterOutputs
 from accelfleet.dynamic_providers.hyperpod_cluster import HyperPodCluster
 from accelfleet.dynamic_providers.sagemaker import owner_in

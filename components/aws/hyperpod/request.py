@@ -11,7 +11,8 @@ from accelfleet.config.aws.filesystem import Lustre
 from accelfleet.config.base import merge
 from accelfleet.config.cluster import SYSTEM_POOL
 from accelfleet.config.data import Json
-from accelfleet.config.hyperpod.cluster import HyperPodClusterSpec, HyperPodSpec, SlurmSpec
+from accelfleet.config.hyperpod.cluster import HyperPodClusterSpec
+from accelfleet.config.hyperpod.eks import HyperPodSpec
 from accelfleet.config.hyperpod.pool import (
     HyperPodPoolSpec,
     InstanceGroup,
@@ -19,6 +20,7 @@ from accelfleet.config.hyperpod.pool import (
     SlurmPoolSpec,
     StandardGroup,
 )
+from accelfleet.config.hyperpod.slurm import SlurmSpec
 from accelfleet.kinds.aws.account_facts import AwsSite
 from accelfleet.kinds.hyperpod.holdings import GROUP_LISTS, groups_of
 

@@ -15,7 +15,7 @@ import pytest
 import yaml
 
 from accelfleet.components.aws.hyperpod import chart as hyperpod_chart
-from accelfleet.config.hyperpod.cluster import HyperPodChart
+from accelfleet.config.hyperpod.chart import HyperPodChart
 
 CHART = "helm_chart/HyperPodHelmChart"
 

@@ -13,8 +13,9 @@ from accelfleet.config.aws.filesystem import Filesystem
 from accelfleet.config.eks.cluster import EksPoolSpec, EksSpec
 from accelfleet.config.gke.cluster import GkeSpec
 from accelfleet.config.gke.pool import GkePoolSpec
-from accelfleet.config.hyperpod.cluster import HyperPodSpec, SharedLustre, SlurmSpec
+from accelfleet.config.hyperpod.eks import HyperPodSpec, SharedLustre
 from accelfleet.config.hyperpod.pool import HyperPodPoolSpec, RestrictedPoolSpec, SlurmPoolSpec
+from accelfleet.config.hyperpod.slurm import SlurmSpec
 from accelfleet.config.teams import TeamSpec
 from accelfleet.config.tpu.request import TpuRequestSpec
 from accelfleet.kinds import teams
