@@ -12,7 +12,6 @@ cloud. These comments, which readers do not see, set the scene:
 
 import re
 import shlex
-import subprocess
 from contextlib import chdir
 
 import pytest
@@ -20,7 +19,6 @@ from typer.testing import CliRunner
 
 from accelfleet.cli.main import app
 from support import pages
-from support.loopback.stub import COMMAND
 from support.tools import ROOT, STACKS
 
 _BANNER = "Rehearsing in the sandbox: nothing here reaches a cloud.\n"
@@ -70,16 +68,8 @@ def run(command, rehearsal):
         rest += f"{result.exception}\n" * hasattr(result.exception, "status")
     else:
         flag = ["--sandbox"] * {"sandbox", "--sandbox"}.isdisjoint(words)
-        result = subprocess.run(
-            rehearsal.argv(*words, *flag),
-            cwd=rehearsal.folder,
-            env=rehearsal.env | {"PYTHONUNBUFFERED": "1", COMMAND: "1"},
-            input=command.typed,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE if target else subprocess.STDOUT,
-            text=True,
-            timeout=600,
-        )
+        options = {"status": None, "input": command.typed, "interleaved": not target}
+        result = rehearsal.accelfleet(*words, *flag, **options)
         status = result.returncode
         printed, rest = (result.stdout, result.stderr) if target else ("", result.stdout)
     assert status == command.status, f"$ {command.line}\n{rest}"

@@ -1,7 +1,6 @@
 """docs/tutorial.md, followed to the letter through the real engine."""
 
 import shlex
-import subprocess
 
 import jsonschema
 import pytest
@@ -9,7 +8,6 @@ import pytest
 from accelfleet.config.schema import outputs_schema
 from support import pages
 from support.inventory import inventory
-from support.loopback.stub import COMMAND
 from support.tools import ROOT
 
 pytestmark = pytest.mark.engine
@@ -32,17 +30,8 @@ def follow(rehearsal):
                 yield command.line, ""
                 continue
             assert program == "accelfleet"
-            result = subprocess.run(
-                rehearsal.argv(*words),
-                cwd=rehearsal.folder,
-                env=rehearsal.env | {"PYTHONUNBUFFERED": "1", COMMAND: "1"},
-                input=command.typed,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.STDOUT,
-                text=True,
-                timeout=600,
-            )
-            assert result.returncode == command.status, result.stdout
+            options = {"status": command.status, "input": command.typed}
+            result = rehearsal.accelfleet(*words, **options, interleaved=True)
             command.check(result.stdout)
             yield command.line, result.stdout
 

@@ -3,7 +3,7 @@
 import csv
 import io
 import json
-import subprocess
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from html.parser import HTMLParser
 
@@ -117,9 +117,9 @@ def test_record_prices_a_deployed_fleet_as_cost_does(rehearsal, deployed):
     assert first["added"] and not first["notes"] and not first["unread"]
     prices = rehearsal.json("cost")
     rehearsal.edit(("h100: {", "big: {renamed_from: h100, "), *[("/h100", "/big")] * 2)
-    both = rehearsal.argv("record", "fleet.yaml", "--sandbox")
-    twins = [subprocess.Popen(both, cwd=rehearsal.folder, env=rehearsal.env) for _ in range(2)]
-    assert [twin.wait() for twin in twins] == [0, 0]
+    with ThreadPoolExecutor(2) as pool:
+        twins = list(pool.map(rehearsal.cli, ["record"] * 2))
+    assert [twin.returncode for twin in twins] == [0, 0]
     assert (rehearsal.directory / "cloud.json").read_bytes() == cloud
 
     report = json.loads(usage(rehearsal, "--since", first["at"], "--json").stdout)

@@ -49,18 +49,22 @@ class Rehearsal:
     def argv(self, *arguments):
         return [sys.executable, "-P", "-m", "accelfleet.cli", *map(str, arguments)]
 
-    def accelfleet(self, *arguments, status=0, cwd=None, input=""):
-        """Run any command line. `status=None` takes any exit status."""
+    def accelfleet(self, *arguments, status=0, cwd=None, input="", interleaved=False):
+        """Run any command line. `status=None` takes any exit status.
+
+        With `interleaved`, `stdout` holds both streams, as a terminal would show them.
+        """
         result = subprocess.run(
             self.argv(*arguments),
             cwd=cwd or self.folder,
-            env=self.env | {COMMAND: "1"},
+            env=self.env | {COMMAND: "1"} | ({"PYTHONUNBUFFERED": "1"} if interleaved else {}),
             input=input,
-            capture_output=True,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT if interleaved else subprocess.PIPE,
             text=True,
             timeout=600,
         )
-        assert status in (None, result.returncode), result.stdout + result.stderr
+        assert status in (None, result.returncode), result.stdout + (result.stderr or "")
         return result
 
     def cli(self, command, *flags, **options):

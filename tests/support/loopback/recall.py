@@ -1,4 +1,4 @@
-"""Give the engine's last answer again, to a question about files that have not changed.
+"""Spare the engine the commands that only read a backend on disk.
 
 Each Pulumi command spends up to 0.4 s on starting and on deriving its key. A state's answer is kept
 only for the same command, project, passphrase and bytes, so every new one is the engine's own.

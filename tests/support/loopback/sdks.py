@@ -1,6 +1,7 @@
 """Work that the SDKs would repeat in each process of each test, done once or left out."""
 
 import inspect
+import os
 import re
 from contextlib import suppress
 from functools import cache
@@ -44,7 +45,9 @@ def _share(cls, attribute):
 
 def share_trusted_roots():
     """Each Kubernetes client would read the system's certificates, even for the sandbox's HTTP."""
-    httpcore2.default_ssl_context = cache(httpcore2.default_ssl_context)
+    read, names = httpcore2.default_ssl_context, ("SSL_CERT_FILE", "SSL_CERT_DIR")
+    roots = cache(lambda *_, **options: read(**options))
+    httpcore2.default_ssl_context = lambda **options: roots(*map(os.environ.get, names), **options)
 
 
 def read_aws_models():
