@@ -7,12 +7,7 @@ from typing import Annotated
 from accelfleet.config.aws.cluster import AwsClusterSpec
 from accelfleet.config.base import Overrides, Problem, api_shape
 from accelfleet.config.cluster import Managed
-from accelfleet.config.hyperpod.pool import (
-    InstanceGroup,
-    Scripts,
-    StandardGroup,
-    misleading,
-)
+from accelfleet.config.hyperpod.pool import InstanceGroup, Scripts, StandardGroup, misleading
 from accelfleet.config.names import HYPERPOD_CLUSTER, NameClaim, collisions
 from accelfleet.config.pending import is_known
 

@@ -16,11 +16,7 @@ from accelfleet.config.base import Count, Name, Overrides, Problem, api_shape
 from accelfleet.config.cluster import SYSTEM_POOL, Range
 from accelfleet.config.hyperpod.chart import HyperPodChart
 from accelfleet.config.hyperpod.cluster import HyperPodClusterSpec
-from accelfleet.config.hyperpod.pool import (
-    HyperPodPoolSpec,
-    InstanceGroup,
-    RestrictedPoolSpec,
-)
+from accelfleet.config.hyperpod.pool import HyperPodPoolSpec, InstanceGroup, RestrictedPoolSpec
 
 MOST_TIERED_STORAGE = 90
 

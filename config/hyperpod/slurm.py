@@ -5,9 +5,7 @@ from typing import Literal
 
 from accelfleet.config.base import Name, Problem
 from accelfleet.config.hyperpod.cluster import HyperPodClusterSpec
-from accelfleet.config.hyperpod.pool import (
-    SlurmPoolSpec,
-)
+from accelfleet.config.hyperpod.pool import SlurmPoolSpec
 
 
 class SlurmSpec(HyperPodClusterSpec):
