@@ -74,7 +74,7 @@ def saved_export(cwd, env, stack):
     None if that is not a whole file in a folder, and the engine has to be asked.
     """
     with suppress(OSError, ValueError, KeyError, project.Unreadable):
-        if folder := _stacks(env):
+        if folder := _stacks(cwd, env):
             *named, stack = stack.split("/")
             name = named[1] if named[1:] else project.settings(Path(cwd))["name"]
             saved = json.loads((folder / name / f"{stack}.json").read_bytes())
@@ -84,16 +84,15 @@ def saved_export(cwd, env, stack):
     return None
 
 
-def _stacks(env):
+def _stacks(cwd, env):
     """The folder of the stacks, if the variables name a backend on disk."""
-    url = env.get("PULUMI_BACKEND_URL", "")
-    backend = Path(url.removeprefix("file://"))
-    return backend / ".pulumi/stacks" if url.startswith("file:///") and backend.is_dir() else None
+    backend = process.backend_folder(env.get("PULUMI_BACKEND_URL", ""), Path(cwd))
+    return backend / ".pulumi/stacks" if backend and backend.is_dir() else None
 
 
 def _key(words, cwd, env):
     """None unless this reads a backend that is in a folder, and that holds still meanwhile."""
-    folder, home = _stacks(env), env.get("PULUMI_HOME")
+    folder, home = _stacks(cwd, env), env.get("PULUMI_HOME")
     if words[:2] not in _READS or not (folder and home):
         return None
     settings = sorted(item for item in env.items() if item[0].startswith("PULUMI_CONFIG_PASS"))
