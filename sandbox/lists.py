@@ -78,6 +78,5 @@ def _routers(store: Store, request: Request) -> Reply | None:
     if not (url.path.startswith("/compute/v1/") and url.path.endswith("/routers")):
         return None
     parent = f"{unquote(url.path).removeprefix('/compute/v1/')}/"
-    with store.open() as cloud:
-        own = [one for key, one in cloud.objects(CLOUD_NATS).items() if key.startswith(parent)]
+    own = [one for key, one in store.look().objects(CLOUD_NATS).items() if key.startswith(parent)]
     return Reply(200, json.dumps(gcp_wire.page("items", own, dict(parse_qsl(url.query)))))

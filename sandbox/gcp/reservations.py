@@ -24,8 +24,7 @@ def handle(store: Store, request: Request) -> Reply | None:
     ours = api in ("/compute/v1", "/v2alpha1") and {*_LISTS, "commitments"} & set(words[3:5])
     if not ours:
         return None
-    with store.open() as cloud:
-        known = {k: v for k, v in cloud.objects(KIND).items() if k.startswith("projects/")}
+    known = {k: v for k, v in store.look().objects(KIND).items() if k.startswith("projects/")}
     try:
         return Reply(200, json.dumps(_answer(known, words)))
     except Refusal as refusal:
